@@ -1,0 +1,11 @@
+//! Readiness gates and drain delays that follow the load balancer.
+//!
+//! Data flows one way: [`cluster`] watches into a slim index, [`model`] decides, [`controller`] writes.
+//! The library exists for the binary, its tests and its benchmark; the supported interface is the
+//! one in the manual.
+
+pub mod api;
+pub mod balancer;
+pub mod clock;
+pub mod fence;
+pub mod model;
