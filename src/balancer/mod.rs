@@ -1,5 +1,14 @@
 //! Load balancers: one trait, and one file a kind.
 
+mod call;
+pub mod envoy;
+pub mod fleet;
+pub mod haproxy;
+pub mod http;
+pub mod probe;
+pub mod traefik;
+mod web;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
@@ -7,6 +16,8 @@ use async_trait::async_trait;
 
 use crate::fence::Fence;
 use crate::model::listing::{Failure, Listing};
+
+const USER_AGENT: &str = concat!("readygate/", env!("CARGO_PKG_VERSION"));
 
 /// A pool, as a balancer is asked for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

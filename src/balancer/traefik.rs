@@ -1,0 +1,134 @@
+//! The `traefik` kind: one HTTP service, from Traefik's API.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use url::{Host, Url};
+
+use super::call::{json_object, quote};
+use super::web::{self, Reply, Web};
+use super::{Instance, Pool};
+use crate::model::listing::{Failure, Listing, State};
+
+const API: &str = "Traefik's API";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Service {
+    status: String,
+    #[serde(default)]
+    error: Vec<String>,
+    load_balancer: Option<LoadBalancer>,
+    /// By URL. Traefik fills it in when a router starts to use the service.
+    #[serde(default)]
+    server_status: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct LoadBalancer {
+    servers: Option<Vec<Server>>,
+}
+
+#[derive(Deserialize)]
+struct Server {
+    #[serde(default)]
+    url: String,
+    weight: Option<i64>,
+    /// A terminating endpoint, kept only for its sticky sessions.
+    #[serde(default)]
+    fenced: bool,
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    #[serde(rename = "Version")]
+    _version: String,
+}
+
+/// Reads the reply to `/api/http/services/NAME@PROVIDER`.
+pub fn parse(body: &[u8]) -> Result<Listing, Failure> {
+    let service: Service = json_object(body)?;
+    let Some(balancer) = &service.load_balancer else {
+        return Err(Failure::UnknownPool(
+            "this Traefik service has no servers of its own: name the one that it forwards to"
+                .into(),
+        ));
+    };
+    let mut listing = Listing::default();
+    for server in balancer.servers.iter().flatten() {
+        if let Some(address) = address_of(&server.url) {
+            let (state, words) = judge(&service, server);
+            listing.add(address, state, quote(&words));
+        }
+    }
+    Ok(listing)
+}
+
+fn judge(service: &Service, server: &Server) -> (State, String) {
+    if service.status == "disabled" {
+        let errors = service.error.join("; ");
+        return (State::Unhealthy, format!("service disabled: {errors}"));
+    }
+    match service.server_status.get(&server.url).map(String::as_str) {
+        _ if server.fenced => (State::Draining, "fenced".into()),
+        Some("UP") if server.weight == Some(0) => (State::Unhealthy, "UP, with weight 0".into()),
+        Some("UP") => (State::Healthy, "UP".into()),
+        Some(other) => (State::Unhealthy, other.into()),
+        None => (State::Initial, "no router uses the service".into()),
+    }
+}
+
+/// `None` for a server that has a name and so is no pod.
+fn address_of(url: &str) -> Option<SocketAddr> {
+    let url = Url::parse(url).ok()?;
+    let ip = match url.host()? {
+        Host::Ipv4(ip) => ip.into(),
+        Host::Ipv6(ip) => ip.into(),
+        // Under a scheme that it does not know, such as h2c, the parser leaves the host as text.
+        Host::Domain(text) => text.parse().ok()?,
+    };
+    let port = url.port_or_known_default().unwrap_or(80);
+    Some(SocketAddr::new(ip, port))
+}
+
+/// Reads a 404. Traefik also sends one when its API is off, which says nothing about the pool.
+pub fn parse_not_found(body: &[u8]) -> Failure {
+    match json_object::<Problem>(body) {
+        Ok(problem) if problem.message.starts_with("service not found") => Failure::UnknownPool(
+            "Traefik has no such service; it drops one that has no ready pod, so point the \
+             Ingress at early endpoints (readygate.io/targets-of)"
+                .into(),
+        ),
+        _ => web::not_the_api(API),
+    }
+}
+
+pub(super) struct Traefik {
+    pub web: Web,
+    pub base: Url,
+}
+
+#[async_trait]
+impl Instance for Traefik {
+    async fn ping(&self) -> Result<(), Failure> {
+        let reply = self.web.get(web::below(&self.base, "api/version")).await?;
+        json_object::<Version>(&reply.of(API)?).map(drop)
+    }
+
+    async fn read(&self, pool: &Pool) -> Result<Listing, Failure> {
+        // Traefik 2 does not decode this segment.
+        let name = web::escape(&pool.name).replace("%40", "@");
+        let url = web::below(&self.base, &format!("api/http/services/{name}"));
+        match self.web.get(url).await? {
+            Reply::Found(body) => parse(&body),
+            Reply::NotFound(body) => Err(parse_not_found(&body)),
+        }
+    }
+}
