@@ -71,9 +71,8 @@ impl Fleet {
             Some(Kind::Http(adapter)) => listed(&adapter.urls, |text| {
                 http::check_template(text).map(|url| Target::Http(url, text.into()))
             }),
-            Some(kind @ (Kind::Aws(_) | Kind::Gcp(_))) => {
-                vec![fixed(kind.name(), broken("this build lacks the kind"))]
-            }
+            Some(Kind::Aws(aws)) => vec![fixed(&aws.region, super::aws::connect(aws))],
+            Some(Kind::Gcp(gcp)) => vec![fixed(&gcp.project, super::gcp::connect(gcp))],
             None => vec![fixed("spec", broken("exactly one kind must be set"))],
         };
         if entries.is_empty() {

@@ -1,8 +1,11 @@
 //! Load balancers: one trait, and one file a kind.
 
+pub mod aws;
 mod call;
+mod cloud;
 pub mod envoy;
 pub mod fleet;
+pub mod gcp;
 pub mod haproxy;
 pub mod http;
 pub mod probe;

@@ -1,0 +1,152 @@
+//! One rate limit for all the pools of a Balancer: first come, first served, and slower when throttled.
+
+use std::time::{Duration, Instant};
+
+/// Calls a second that throttling never takes away.
+const FLOOR: f64 = 1.0;
+/// Calls a second that each answered call wins back.
+const RECOVERY: f64 = 0.05;
+
+/// Spaces calls evenly. A caller that gives up waiting costs the others nothing.
+#[derive(Debug)]
+pub struct Pace {
+    rate: parking_lot::Mutex<Rate>,
+    /// Reads line up here first, so only one of them ever stands before a write.
+    reads: tokio::sync::Mutex<()>,
+    /// When the last call began. Tokio's mutex serves its waiters in order.
+    last: tokio::sync::Mutex<Option<Instant>>,
+}
+
+/// Which queue a call joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Read,
+    /// A removal races the pod's drain, so it does not wait for a round of polls.
+    Write,
+}
+
+/// Leave to make one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn(Instant);
+
+impl Pace {
+    /// Starts at `ceiling` calls a second, and never exceeds it.
+    pub fn new(ceiling: f64) -> Self {
+        Self {
+            rate: Rate::new(ceiling).into(),
+            reads: Default::default(),
+            last: Default::default(),
+        }
+    }
+
+    /// Waits until a call may start.
+    pub async fn turn(&self, lane: Lane) -> Turn {
+        let _first_read = match lane {
+            Lane::Read => Some(self.reads.lock().await),
+            Lane::Write => None,
+        };
+        let mut last = self.last.lock().await;
+        if let Some(last) = *last {
+            let due = last + self.rate.lock().gap();
+            tokio::time::sleep_until(due.into()).await;
+        }
+        Turn(*last.insert(Instant::now()))
+    }
+
+    /// The call was not throttled.
+    pub fn accepted(&self) {
+        self.rate.lock().recover();
+    }
+
+    /// The call was throttled.
+    pub fn throttled(&self, turn: Turn) {
+        self.rate.lock().cut(turn.0, Instant::now());
+    }
+}
+
+/// Additive increase and multiplicative decrease, which shares an account's limit with its other users.
+#[derive(Debug)]
+struct Rate {
+    per_second: f64,
+    ceiling: f64,
+    last_cut: Option<Instant>,
+}
+
+impl Rate {
+    fn new(ceiling: f64) -> Self {
+        Self {
+            per_second: ceiling,
+            ceiling,
+            last_cut: None,
+        }
+    }
+
+    fn gap(&self) -> Duration {
+        Duration::from_secs_f64(self.per_second.recip())
+    }
+
+    fn recover(&mut self) {
+        self.per_second = (self.per_second + RECOVERY).min(self.ceiling);
+    }
+
+    /// A call that began before the last cut says nothing about the present rate.
+    fn cut(&mut self, began: Instant, now: Instant) {
+        if self.last_cut.is_none_or(|cut| began > cut) {
+            self.per_second = (self.per_second / 2.0).max(FLOOR);
+            self.last_cut = Some(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[test]
+    fn a_burst_of_refusals_halves_the_rate_once() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut rate = Rate::new(10.0);
+        rate.cut(at(0), at(300));
+        rate.cut(at(100), at(400));
+        assert_eq!(rate.gap(), Duration::from_millis(200));
+        rate.cut(at(500), at(600));
+        assert_eq!(rate.gap(), Duration::from_millis(400));
+    }
+
+    #[test]
+    fn the_rate_stays_between_its_floor_and_its_ceiling() {
+        let start = Instant::now();
+        let mut rate = Rate::new(10.0);
+        for second in 0..50 {
+            let now = start + Duration::from_secs(second);
+            rate.cut(now, now);
+        }
+        assert_eq!(rate.gap(), Duration::from_secs(1));
+        (0..500).for_each(|_| rate.recover());
+        assert_eq!(rate.gap(), Duration::from_millis(100));
+    }
+
+    #[tokio::test]
+    async fn reads_are_spaced_in_order_and_a_write_waits_for_one_at_most() {
+        let pace = Pace::new(20.0);
+        pace.turn(Lane::Read).await;
+        let lanes = [Lane::Read, Lane::Read, Lane::Read, Lane::Write];
+        let turns = join_all(lanes.map(|lane| pace.turn(lane))).await;
+        let served = [0, 3, 1, 2].map(|caller| turns[caller].0);
+        for pair in served.windows(2) {
+            assert!(pair[1] >= pair[0] + Duration::from_millis(50), "{turns:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_gives_up_takes_no_turn() {
+        let pace = Pace::new(1.0);
+        let first = pace.turn(Lane::Read).await;
+        assert!(pace.turn(Lane::Read).now_or_never().is_none());
+        assert_eq!(*pace.last.try_lock().unwrap(), Some(first.0));
+    }
+}

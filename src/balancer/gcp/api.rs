@@ -1,0 +1,211 @@
+//! The two calls to Compute Engine: paced, paged, and bounded in time and size.
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials};
+use http::{Extensions, HeaderMap};
+use reqwest::{Client, RequestBuilder};
+use serde_json::json;
+use tokio::time::timeout;
+use url::Url;
+
+use super::reply::{self, Fault, Page, Whereabouts};
+use crate::api::balancer::{GcpAuth, GcpSpec};
+use crate::balancer::call::{self, LARGEST_REPLY, quote};
+use crate::balancer::cloud::pace::{Lane, Pace};
+use crate::balancer::cloud::session::Session;
+use crate::balancer::cloud::{ATTEMPTS, DEADLINE, causes};
+use crate::model::listing::Health;
+
+const ENDPOINT: &str = "https://compute.googleapis.com";
+const SCOPE: &str = "https://www.googleapis.com/auth/compute.readonly";
+/// GKE's own controllers draw on the same quota of the project.
+const CALLS_A_SECOND: f64 = 20.0;
+/// At 500 endpoints a page, more than a group can hold.
+const MAX_PAGES: usize = 50;
+
+const LIST_ENDPOINTS: &str = "networkEndpointGroups.listNetworkEndpoints";
+const LIST_GROUPS: &str = "networkEndpointGroups.aggregatedList";
+
+/// Compute Engine in one project.
+pub struct Api {
+    spec: GcpSpec,
+    client: Result<Client, Fault>,
+    credentials: Session<Result<Credentials, Fault>>,
+    pace: Pace,
+}
+
+impl Api {
+    pub fn new(spec: &GcpSpec) -> Self {
+        let mut client = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(crate::balancer::USER_AGENT);
+        // The system's roots are loaded only where they are needed, as an image may have none.
+        if (spec.endpoint.as_ref()).is_some_and(|url| url.starts_with("http://")) {
+            client = client.tls_certs_only([]);
+        }
+        let no_tls = |error| Fault::Other(format!("cannot set up TLS: {}", call::cause(&error)));
+        Self {
+            spec: spec.clone(),
+            client: client.build().map_err(no_tls),
+            credentials: Session::default(),
+            pace: Pace::new(CALLS_A_SECOND),
+        }
+    }
+
+    /// The cheapest call that proves the endpoint, the credentials and the project.
+    pub async fn ping(&self) -> Result<(), Fault> {
+        let url = self.url(&["aggregated", "networkEndpointGroups"])?;
+        let request = |client: &Client| client.get(url.clone()).query(&[("maxResults", "1")]);
+        reply::whereabouts(&self.call(LIST_GROUPS, request).await?, "").map(drop)
+    }
+
+    /// Where the groups called `name` are.
+    pub async fn whereabouts(&self, name: &str) -> Result<Vec<Whereabouts>, Fault> {
+        let url = self.url(&["aggregated", "networkEndpointGroups"])?;
+        let filter = [("filter", format!("name = {name:?}"))];
+        let request = |client: &Client| client.get(url.clone()).query(&filter);
+        let parse = |body: &[u8]| reply::whereabouts(body, name);
+        self.pages(LIST_GROUPS, request, parse).await
+    }
+
+    /// Every endpoint of a group in one zone.
+    pub async fn endpoints(
+        &self,
+        zone: &str,
+        name: &str,
+    ) -> Result<Vec<(SocketAddr, Health)>, Fault> {
+        let groups = "networkEndpointGroups";
+        let url = self.url(&["zones", zone, groups, name, "listNetworkEndpoints"])?;
+        let body = json!({"healthStatus": "SHOW"});
+        let request = |client: &Client| client.post(url.clone()).json(&body);
+        self.pages(LIST_ENDPOINTS, request, reply::endpoints).await
+    }
+
+    fn url(&self, path: &[&str]) -> Result<Url, Fault> {
+        let endpoint = self.spec.endpoint.as_deref().unwrap_or(ENDPOINT);
+        let bad = || Fault::Other(format!("the endpoint {endpoint:?} is not a URL"));
+        let mut url = Url::parse(endpoint).map_err(|_| bad())?;
+        (url.path_segments_mut().map_err(|()| bad())?)
+            .pop_if_empty()
+            .extend(["compute", "v1", "projects", &self.spec.project])
+            .extend(path);
+        Ok(url)
+    }
+
+    async fn pages<T>(
+        &self,
+        method: &'static str,
+        request: impl Fn(&Client) -> RequestBuilder,
+        parse: impl Fn(&[u8]) -> Result<Page<T>, Fault>,
+    ) -> Result<Vec<T>, Fault> {
+        let (mut items, mut token, mut size) = (Vec::new(), None, 0);
+        for _ in 0..MAX_PAGES {
+            let request = |client: &Client| request(client).query(&[("pageToken", &token)]);
+            let body = self.call(method, request).await?;
+            size += body.len();
+            if size > LARGEST_REPLY {
+                return Err(oversized(method));
+            }
+            let page = parse(&body)?;
+            items.extend(page.items);
+            token = page.next;
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+        Err(Fault::Other(format!(
+            "the reply to {method} has over {MAX_PAGES} pages"
+        )))
+    }
+
+    async fn call(
+        &self,
+        method: &'static str,
+        request: impl Fn(&Client) -> RequestBuilder,
+    ) -> Result<Vec<u8>, Fault> {
+        let client = self.client.as_ref().map_err(Fault::clone)?;
+        for _ in 0..ATTEMPTS {
+            let turn = self.pace.turn(Lane::Read).await;
+            let outcome = self.attempt(method, request(client)).await;
+            match outcome {
+                Err(Fault::Throttled(_)) => {
+                    self.pace.throttled(turn);
+                    continue;
+                }
+                Err(Fault::Credentials(_)) => self.credentials.distrust(Instant::now()),
+                _ => self.pace.accepted(),
+            }
+            return outcome;
+        }
+        Err(Fault::Throttled(method))
+    }
+
+    async fn attempt(
+        &self,
+        method: &'static str,
+        request: RequestBuilder,
+    ) -> Result<Vec<u8>, Fault> {
+        let (began, seconds) = (Instant::now(), DEADLINE.as_secs());
+        let late = |_| Fault::Credentials(format!("no Google credentials within {seconds} s"));
+        let headers = timeout(DEADLINE, self.headers()).await.map_err(late)??;
+        let left = DEADLINE.saturating_sub(began.elapsed());
+        let slow = |_| Fault::Outage(format!("no answer to {method} within {seconds} s"));
+        let exchange = exchange(method, request.headers(headers));
+        timeout(left, exchange).await.map_err(slow)?
+    }
+
+    async fn headers(&self) -> Result<HeaderMap, Fault> {
+        if self.spec.auth == Some(GcpAuth::None) {
+            return Ok(HeaderMap::new());
+        }
+        let load = async {
+            let credentials = Builder::default().with_scopes([SCOPE]).build();
+            credentials.map_err(|error| no_credentials(&error))
+        };
+        let credentials = self.credentials.get(load).await?;
+        match credentials.headers(Extensions::new()).await {
+            Ok(CacheableResource::New { data, .. }) => Ok(data),
+            Ok(CacheableResource::NotModified) => Err(Fault::Credentials(
+                "the Google credentials gave no token".into(),
+            )),
+            Err(error) => Err(no_credentials(&error)),
+        }
+    }
+}
+
+async fn exchange(method: &'static str, request: RequestBuilder) -> Result<Vec<u8>, Fault> {
+    let lost = |error| Fault::Outage(format!("{method} failed: {}", call::cause(&error)));
+    let mut reply = request.send().await.map_err(lost)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(lost)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(oversized(method));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    match reply.status().as_u16() {
+        200 => Ok(body),
+        status => Err(reply::fault(method, status, &body)),
+    }
+}
+
+fn oversized(method: &str) -> Fault {
+    let limit = LARGEST_REPLY >> 20;
+    Fault::Other(format!("the reply to {method} is over {limit} MiB"))
+}
+
+/// The library puts its advice first and the cause last, and each of them may be the useful one.
+fn no_credentials(error: &(dyn Error + 'static)) -> Fault {
+    let mut words: Vec<String> = Vec::new();
+    for cause in causes(error).map(ToString::to_string) {
+        if !words.iter().any(|earlier| earlier.contains(&cause)) {
+            words.push(cause);
+        }
+    }
+    words.reverse();
+    let words = quote(&words.join("; "));
+    Fault::Credentials(format!("cannot get Google credentials: {words}"))
+}
