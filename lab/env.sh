@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Sourced by every script here: where the programs are, and how to fail.
+
+LAB=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+export LAB_KUBERNETES=${LAB_KUBERNETES:-1.34.3}
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/readygate-lab
+KUBERNETES=$CACHE/kubernetes-$LAB_KUBERNETES
+UNPACKED=$CACHE/debian
+
+# Kubernetes comes first because its version matters. Every other program on PATH wins over the cache.
+export PATH=$KUBERNETES/bin:$PATH:/usr/sbin:/sbin:$CACHE/bin:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin
+if [ -d "$UNPACKED/usr/lib/$(uname -m)-linux-gnu" ]; then
+  LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$UNPACKED/usr/lib/$(uname -m)-linux-gnu
+  export LD_LIBRARY_PATH
+fi
+
+fail() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+
+need_root() {
+  [ "$(id -u)" = 0 ] || fail "root is needed $1. Run the same command after: sudo -E env \"PATH=\$PATH\""
+}
+
+# Prints the comment that opens the running script.
+usage() {
+  sed -n '2,/^set /s/^# \?//p' "$0"
+  exit 2
+}
+
+architecture() {
+  case $(uname -m) in
+    x86_64) echo amd64 ;;
+    aarch64) echo arm64 ;;
+    *) fail "only x86_64 and aarch64 are supported, not $(uname -m)" ;;
+  esac
+}
+
+cni_folder() {
+  local folder
+  for folder in /usr/lib/cni /opt/cni/bin /usr/libexec/cni "$UNPACKED/usr/lib/cni"; do
+    [ ! -x "$folder/bridge" ] || { echo "$folder"; return; }
+  done
+  return 1
+}
+
+# The busybox of a test image has no libraries beside it.
+static_busybox() {
+  local program
+  for program in $(type -ap busybox); do
+    ldd "$program" >/dev/null 2>&1 || { echo "$program"; return; }
+  done
+  return 1
+}
+
+# Boots a cluster in a new folder, $WORK/cluster, and removes both however the script ends.
+temporary_cluster() {
+  WORK=$(mktemp -d "${TMPDIR:-/tmp}/readygate.XXXXXX")
+  CLUSTER=$WORK/cluster
+  trap 'trap "" INT TERM; "$LAB/cluster" down "$CLUSTER"; rm -rf "$WORK"' EXIT
+  trap 'exit 130' INT
+  trap 'exit 143' TERM HUP
+  "$LAB/cluster" up "$CLUSTER" --node
+}
