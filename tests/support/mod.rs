@@ -1,0 +1,29 @@
+//! The harness. It runs on the lab's node, and panics with a diagnostic when a step fails.
+
+#![allow(dead_code, unused_imports)]
+
+pub mod api;
+pub mod haproxy;
+pub mod http;
+pub mod install;
+pub mod lab;
+pub mod load;
+pub mod namespace;
+pub mod outside;
+pub mod pod;
+pub mod process;
+pub mod server;
+pub mod wait;
+pub mod watch;
+pub mod workload;
+
+pub use haproxy::Haproxy;
+pub use lab::{Lab, NODE_IP, unique_port};
+pub use load::Load;
+pub use namespace::Namespace;
+pub use pod::{Condition, Pod};
+pub use process::{Output, Process, kubectl, readygate};
+pub use serde_json::{Value, json};
+pub use server::{Reply, Request, Server};
+pub use wait::{eventually, seconds, stays, wait_for, wait_until};
+pub use workload::{Workload, service};
