@@ -8,4 +8,5 @@ pub mod api;
 pub mod balancer;
 pub mod clock;
 pub mod fence;
+pub mod metrics;
 pub mod model;

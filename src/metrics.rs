@@ -1,0 +1,255 @@
+//! What Prometheus sees. A label's value is a `&'static str`, so it cannot be made from input;
+//! the one family that names users' objects is capped.
+
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+
+/// The media type of [`Metrics::encode`]'s text.
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// How many Services `pods_missed_gate` names. The rest are summed under [`OTHERS`].
+const MAX_MISSED_SERIES: usize = 100;
+/// No namespace or Service can have this name.
+const OTHERS: &str = "_other";
+
+const ADMISSION_BUCKETS: [f64; 8] = [0.00005, 0.0002, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5];
+const CALL_BUCKETS: [f64; 8] = [0.002, 0.01, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+const WAIT_BUCKETS: [f64; 11] = [
+    0.25, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 900.0,
+];
+
+type Labels<const N: usize, V = &'static str> = [(&'static str, V); N];
+
+/// Every metric of one process.
+#[derive(Debug)]
+pub struct Metrics {
+    registry: Registry,
+    admissions: Family<Labels<2>, Histogram>,
+    gates_opened: Family<Labels<1>, Histogram>,
+    balancer_calls: Family<Labels<2>, Histogram>,
+    status_writes: Family<Labels<1>, Counter>,
+    waiting: Family<Labels<1>, Gauge>,
+    oldest_wait: Gauge<f64, AtomicU64>,
+    missed: Family<Labels<2, String>, Gauge>,
+    certificate_expiry: Family<Labels<1>, Gauge>,
+    leader: Gauge,
+    /// Keeps a scrape from seeing a census half replaced.
+    census: Mutex<()>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut metrics = Self {
+            registry: Registry::with_prefix("readygate"),
+            admissions: Family::new_with_constructor(|| Histogram::new(ADMISSION_BUCKETS)),
+            gates_opened: Family::new_with_constructor(|| Histogram::new(WAIT_BUCKETS)),
+            balancer_calls: Family::new_with_constructor(|| Histogram::new(CALL_BUCKETS)),
+            status_writes: Family::default(),
+            waiting: Family::default(),
+            oldest_wait: Gauge::default(),
+            missed: Family::default(),
+            certificate_expiry: Family::default(),
+            leader: Gauge::default(),
+            census: Mutex::default(),
+        };
+        metrics.register();
+        metrics
+    }
+}
+
+impl Metrics {
+    fn register(&mut self) {
+        let registry = &mut self.registry;
+        registry.register(
+            "build",
+            "The running version",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
+        registry.register(
+            "admission_duration_seconds",
+            "Time from a review's headers to its answer",
+            self.admissions.clone(),
+        );
+        registry.register(
+            "gate_wait_seconds",
+            "How long a gate held a pod before it opened",
+            self.gates_opened.clone(),
+        );
+        registry.register(
+            "balancer_call_duration_seconds",
+            "Time that a call to a balancer took",
+            self.balancer_calls.clone(),
+        );
+        registry.register(
+            "status_writes",
+            "Writes to pods' conditions",
+            self.status_writes.clone(),
+        );
+        registry.register(
+            "pods_waiting",
+            "Pods that a closed gate holds",
+            self.waiting.clone(),
+        );
+        registry.register(
+            "oldest_wait_seconds",
+            "The longest that any waiting pod has waited",
+            self.oldest_wait.clone(),
+        );
+        registry.register(
+            "pods_missed_gate",
+            "Pods that lack the gate that their Service asks for",
+            self.missed.clone(),
+        );
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "When a certificate in use expires, in Unix time",
+            self.certificate_expiry.clone(),
+        );
+        registry.register(
+            "leader",
+            "1 while this replica holds the Lease",
+            self.leader.clone(),
+        );
+    }
+
+    /// A review was answered.
+    pub fn admission(&self, route: &'static str, outcome: &'static str, took: Duration) {
+        self.admissions
+            .get_or_create(&[("route", route), ("outcome", outcome)])
+            .observe(took.as_secs_f64());
+    }
+
+    /// A gate opened.
+    pub fn gate_opened(&self, reason: &'static str, waited: Duration) {
+        self.gates_opened
+            .get_or_create(&[("reason", reason)])
+            .observe(waited.as_secs_f64());
+    }
+
+    /// A call to a balancer ended.
+    pub fn balancer_call(&self, kind: &'static str, outcome: &'static str, took: Duration) {
+        self.balancer_calls
+            .get_or_create(&[("kind", kind), ("outcome", outcome)])
+            .observe(took.as_secs_f64());
+    }
+
+    /// A write to a pod's conditions ended.
+    pub fn status_write(&self, outcome: &'static str) {
+        self.status_writes
+            .get_or_create(&[("outcome", outcome)])
+            .inc();
+    }
+
+    /// Replaces the count of waiting pods by reason, and of pods that missed their gate by
+    /// namespace and Service.
+    pub fn census(
+        &self,
+        waiting: &[(&'static str, usize)],
+        oldest_wait: Duration,
+        missed: &[(String, String, usize)],
+    ) {
+        let mut worst_first: Vec<_> = missed.iter().filter(|(_, _, pods)| *pods > 0).collect();
+        worst_first.sort_by_key(|(namespace, service, pods)| (Reverse(pods), namespace, service));
+
+        let _whole = self.census.lock();
+        self.oldest_wait.set(oldest_wait.as_secs_f64());
+        self.waiting.clear();
+        for &(reason, pods) in waiting {
+            self.waiting
+                .get_or_create(&[("reason", reason)])
+                .inc_by(count(pods));
+        }
+        self.missed.clear();
+        for (rank, (namespace, service, pods)) in worst_first.into_iter().enumerate() {
+            let name = |name: &str| {
+                if rank < MAX_MISSED_SERIES {
+                    name
+                } else {
+                    OTHERS
+                }
+                .to_owned()
+            };
+            self.missed
+                .get_or_create(&[("namespace", name(namespace)), ("service", name(service))])
+                .inc_by(count(*pods));
+        }
+    }
+
+    /// When the `serving` certificate, or the `ca` behind it, expires.
+    pub fn certificate_expiry(&self, certificate: &'static str, at: Timestamp) {
+        self.certificate_expiry
+            .get_or_create(&[("certificate", certificate)])
+            .set(at.as_second());
+    }
+
+    /// Whether this replica holds the Lease.
+    pub fn leader(&self, leading: bool) {
+        self.leader.set(leading.into());
+    }
+
+    /// Everything, as OpenMetrics text.
+    pub fn encode(&self) -> String {
+        let _whole = self.census.lock();
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+fn count(pods: usize) -> i64 {
+    i64::try_from(pods).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(metrics: &Metrics, name: &str) -> Vec<String> {
+        let text = metrics.encode();
+        let lines = text.lines().filter(|line| line.starts_with(name));
+        lines.map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_census_replaces_the_one_before() {
+        let metrics = Metrics::default();
+        let missed = [("shop".into(), "web".into(), 2)];
+        metrics.census(&[("Unhealthy", 3)], Duration::from_secs(9), &missed);
+        assert_eq!(
+            series(&metrics, "readygate_pods_missed_gate"),
+            [r#"readygate_pods_missed_gate{namespace="shop",service="web"} 2"#]
+        );
+
+        metrics.census(&[("Waiting", 1)], Duration::ZERO, &[]);
+        assert_eq!(
+            series(&metrics, "readygate_pods_"),
+            [r#"readygate_pods_waiting{reason="Waiting"} 1"#]
+        );
+    }
+
+    #[test]
+    fn only_the_worst_services_are_named_and_the_sum_stays_right() {
+        let metrics = Metrics::default();
+        let missed: Vec<_> = (1..=500)
+            .map(|pods| ("shop".to_owned(), format!("s{pods}"), pods))
+            .collect();
+        metrics.census(&[], Duration::ZERO, &missed);
+
+        let series = series(&metrics, "readygate_pods_missed_gate");
+        assert_eq!(series.len(), MAX_MISSED_SERIES + 1);
+        assert!(series.iter().any(|line| line.contains(r#""s500""#)));
+        let value = |line: &String| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap();
+        assert_eq!(series.iter().map(value).sum::<usize>(), 500 * 501 / 2);
+    }
+}
