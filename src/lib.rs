@@ -6,7 +6,9 @@
 
 pub mod api;
 pub mod balancer;
+pub mod cli;
 pub mod clock;
 pub mod fence;
+pub mod install;
 pub mod metrics;
 pub mod model;

@@ -185,7 +185,7 @@ impl Metrics {
         }
     }
 
-    /// When the `serving` certificate, or the `ca` behind it, expires.
+    /// When the `serving` certificate expires.
     pub fn certificate_expiry(&self, certificate: &'static str, at: Timestamp) {
         self.certificate_expiry
             .get_or_create(&[("certificate", certificate)])

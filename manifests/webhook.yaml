@@ -1,0 +1,59 @@
+# readygate writes each caBundle itself.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: readygate
+  labels:
+    app.kubernetes.io/name: readygate
+webhooks:
+  - name: pods.readygate.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: readygate
+        namespace: readygate
+        path: /mutate/pods
+    namespaceSelector:
+      matchLabels:
+        readygate.io/inject: enabled
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, readygate]
+    objectSelector:
+      matchExpressions:
+        - key: readygate.io/inject
+          operator: NotIn
+          values: [disabled]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+  - name: services.readygate.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: readygate
+        namespace: readygate
+        path: /mutate/services
+    namespaceSelector:
+      matchLabels:
+        readygate.io/inject: enabled
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, readygate]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [services, namespaces]
+        operations: [CREATE, UPDATE]

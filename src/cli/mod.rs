@@ -1,0 +1,93 @@
+//! The command line: one file a command, and what they share.
+
+mod completions;
+mod manifests;
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+/// Readiness gates and drain delays that follow the load balancer, so rollouts lose no request.
+#[derive(Debug, Parser)]
+#[command(name = "readygate", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print the whole install, for kubectl apply -f -
+    Manifests(manifests::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Cli {
+    /// Runs the chosen command to its end.
+    pub fn run(self) -> anyhow::Result<()> {
+        // An error means only that a provider is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        match self.command {
+            Command::Manifests(args) => args.run(),
+            Command::Completions(args) => args.run(),
+        }
+    }
+}
+
+/// Writes to standard output. A reader that stops early, as `head` does, is no error.
+fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Parses the value of a `--namespace` flag.
+fn namespace_name(name: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let valid = (1..=63).contains(&name.len())
+        && name.chars().all(allowed)
+        && !name.starts_with('-')
+        && !name.ends_with('-');
+    valid
+        .then(|| name.to_owned())
+        .ok_or("a namespace is 1 to 63 of a-z, 0-9 and '-', with no '-' at either end")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_what_is_accepted() {
+        for (line, wanted) in [
+            ("manifests --namespace Shop", "a-z"),
+            ("manifests --namespace a/b", "a-z"),
+            ("manifests --url http://example.com", "https://HOST:PORT"),
+            ("manifests --url example.com:8443", "https://HOST:PORT"),
+            ("manifests --url https://u:p@example.com", "no user"),
+            ("manifests --url https://example.com?q", "query"),
+            (
+                "manifests --url https://example.com --image i",
+                "cannot be used with",
+            ),
+        ] {
+            let words = ["readygate"].into_iter().chain(line.split(' '));
+            let error = Cli::try_parse_from(words).unwrap_err().to_string();
+            assert!(error.contains(wanted), "{line}: {error}");
+        }
+    }
+}
