@@ -4,4 +4,15 @@
 
 mod support;
 
+mod bad_reviews;
+mod blue_green;
+mod dead_nodes;
+mod gate_table;
 mod harness;
+mod injection;
+mod late_readiness;
+mod probe;
+mod released;
+mod rollout;
+mod termination;
+mod tolerance;

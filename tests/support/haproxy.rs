@@ -20,6 +20,8 @@ pub struct Haproxy {
     pub process: Process,
     /// Read again by `restart`.
     pub config: PathBuf,
+    /// For the servers that are added from now on.
+    pub server_options: &'static str,
     frontends: Vec<(String, SocketAddr)>,
 }
 
@@ -62,6 +64,7 @@ impl Haproxy {
             api,
             process: launch(&config),
             config,
+            server_options: SERVER_OPTIONS,
             frontends,
         };
         haproxy.wait_until_listening();
@@ -84,7 +87,7 @@ impl Haproxy {
 
     /// A Balancer's spec for it, in the mode `Register` or `Observe`.
     pub fn spec(&self, mode: &str) -> Value {
-        json!({"mode": mode, "haproxy": {"addresses": [self.api], "serverOptions": SERVER_OPTIONS}})
+        json!({"mode": mode, "haproxy": {"addresses": [self.api], "serverOptions": self.server_options}})
     }
 
     #[track_caller]
@@ -113,9 +116,9 @@ impl Haproxy {
     /// Adds a server as another registrar would. It takes traffic once its checks have passed.
     #[track_caller]
     pub fn add(&self, pool: &str, name: &str, address: SocketAddr) {
-        let server = format!("{pool}/{name}");
+        let (server, options) = (format!("{pool}/{name}"), self.server_options);
         let reply = self.command(&format!(
-            "add server {server} {address} {SERVER_OPTIONS}; enable health {server}; \
+            "add server {server} {address} {options}; enable health {server}; \
              set server {server} state drain; set server {server} health down; \
              set server {server} state ready"
         ));

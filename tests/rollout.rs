@@ -1,0 +1,117 @@
+//! Rolling updates under load, behind a real HAProxy.
+
+use crate::support::load::Tally;
+use crate::support::registrar::with_registrar;
+use crate::support::targets::WebPool;
+use crate::support::*;
+
+const REPLICAS: usize = 2;
+
+fn web() -> Workload {
+    Workload::new("web").replicas(REPLICAS).probed()
+}
+
+/// Rolls the Deployment three times under load, and checks that the load met each generation.
+fn roll_three_times(ns: &Namespace, haproxy: &Haproxy) -> Tally {
+    let pool = ns.pool("web");
+    let is_up = |pod: &Pod| {
+        haproxy
+            .status(&pool, pod.address())
+            .is_some_and(|status| status.starts_with("UP"))
+    };
+    let pods = ns.wait_for_ready("app=web", REPLICAS);
+    wait_until("the first pods to be up", || pods.iter().all(is_up));
+
+    let load = Load::start(haproxy.frontend(&pool));
+    for _ in 0..3 {
+        ns.roll("deployments", "web");
+        let pods = ns.pods("app=web");
+        eventually(
+            "answers from the new pods",
+            || load.tally().answered_by,
+            |names| pods.iter().all(|pod| names.contains(pod.name())),
+        );
+    }
+    load.stop()
+}
+
+#[test]
+fn three_rollouts_lose_nothing_when_readygate_registers_the_pods() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("register");
+    let pool = WebPool::with_service(&ns, "4s");
+    ns.deploy(&web());
+
+    assert_eq!(roll_three_times(&ns, &pool.haproxy).lost, []);
+    let pods = ns.pods("app=web");
+    assert!(
+        pods.iter()
+            .all(|pod| pod.gate("web").unwrap().reason == "Healthy"),
+        "{pods:#?}"
+    );
+    pool.wait_for_exactly(&pods);
+}
+
+#[test]
+fn three_rollouts_lose_nothing_behind_a_late_registrar() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("observe");
+    let haproxy = Haproxy::start(&[&ns.pool("web")]);
+    let balancer = ns.balancer(haproxy.spec("Observe"));
+    ns.apply(&service("web", &[("balancer", &balancer), ("drain", "5s")]));
+    ns.deploy(&web());
+
+    let tally = with_registrar(&ns, &haproxy, "web", || roll_three_times(&ns, &haproxy));
+    assert_eq!(tally.lost, []);
+}
+
+#[test]
+fn three_rollouts_lose_requests_without_readygate() {
+    let lab = Lab::without_readygate();
+    let ns = lab.namespace("unprotected");
+    let haproxy = Haproxy::start(&[&ns.pool("web")]);
+    ns.apply(&service("web", &[("balancer", "edge"), ("drain", "5s")]));
+    ns.apply(&web().deployment());
+
+    let tally = with_registrar(&ns, &haproxy, "web", || roll_three_times(&ns, &haproxy));
+    assert!(!tally.lost.is_empty(), "none of {} was lost", tally.sent);
+}
+
+#[test]
+fn a_pod_that_is_never_healthy_holds_its_rollout_and_says_why() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("held");
+    let pool = WebPool::with_service(&ns, "4s");
+    ns.deploy(&web());
+    let old = ns.wait_for_ready("app=web", REPLICAS);
+
+    let load = pool.load();
+    ns.apply(&web().unhealthy().label("version", "broken").deployment());
+    let new = wait_for("a new pod", || ns.pods("version=broken").pop());
+    let gate = ns.wait_for_gate(new.name(), "web", "Unhealthy");
+    assert!(
+        !gate.open && gate.message.contains(&pool.name) && gate.message.contains("404"),
+        "{gate:?}"
+    );
+
+    wait_until("an Event", || !ns.events("Unhealthy").is_empty());
+    let description = ns.kubectl(&["describe", "pod", new.name()]).ok().stdout;
+    let says_why = |line: &str| {
+        ["Unhealthy", &pool.name, "404"]
+            .iter()
+            .all(|word| line.contains(word))
+    };
+    assert!(description.lines().any(says_why), "{description}");
+
+    let new = ns.pod(new.name());
+    assert!(new.containers_are_ready() && !new.is_ready(), "{new:?}");
+    assert!(
+        old.iter()
+            .map(|pod| ns.pod(pod.name()))
+            .all(|pod| pod.is_ready() && !pod.is_terminating())
+    );
+    assert_eq!(
+        load.assert_none_lost().answered_by,
+        old.iter().map(|pod| pod.name().to_owned()).collect()
+    );
+}

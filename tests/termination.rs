@@ -1,0 +1,190 @@
+//! Every way in which a pod leaves, behind a real HAProxy.
+
+use std::time::Instant;
+
+use crate::support::http::Response;
+use crate::support::targets::WebPool;
+use crate::support::*;
+
+fn evict(ns: &Namespace, pod: &Pod, query: &str) -> Response {
+    let path = format!(
+        "{}/{}/eviction{query}",
+        api::path(&ns.name, "pods"),
+        pod.name()
+    );
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});
+    api::call("POST", &path, "application/json", &eviction)
+}
+
+fn apply_budget(ns: &Namespace, min_available: u32, allowed: u32) {
+    ns.apply(&json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"},
+        "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": "web"}}},
+    }));
+    eventually(
+        "the budget's status",
+        || ns.get("poddisruptionbudgets", "web").unwrap(),
+        |budget| {
+            let status = &budget["status"];
+            status["desiredHealthy"] == min_available && status["disruptionsAllowed"] == allowed
+        },
+    );
+}
+
+#[test]
+fn a_scale_down_a_deletion_and_an_eviction_lose_nothing() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("leave");
+    let pool = WebPool::with_service(&ns, "4s");
+    ns.deploy(&Workload::new("web").replicas(3));
+    ns.wait_for_ready("app=web", 3);
+    let load = pool.load();
+
+    ns.kubectl(&["scale", "deployment/web", "--replicas=2"])
+        .ok();
+    let pods = ns.wait_for_ready("app=web", 2);
+
+    ns.kubectl(&["delete", "pod", pods[0].name(), "--wait=false"])
+        .ok();
+    let pods = ns.wait_for_ready("app=web", 2);
+
+    apply_budget(&ns, 1, 1);
+    assert_eq!(evict(&ns, &pods[0], "").status, 201);
+    pool.wait_for_exactly(&ns.wait_for_ready("app=web", 2));
+    assert_eq!(load.assert_none_lost().answered_by.len(), 5);
+}
+
+#[test]
+fn a_stateful_set_update_loses_nothing() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("stateful");
+    let pool = WebPool::with_service(&ns, "4s");
+    let web = Workload::new("web").replicas(2);
+    ns.wait_for_injection(&web);
+    ns.apply(&web.stateful_set());
+    ns.wait_for_ready("app=web", 2);
+
+    let load = pool.load();
+    ns.roll("statefulsets", "web");
+    pool.wait_for_exactly(&ns.pods("app=web"));
+    load.assert_none_lost();
+}
+
+#[test]
+fn a_request_in_flight_completes() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("in-flight");
+    let pool = WebPool::with_service(&ns, "10s");
+    let pod = ns.run_pod(&Workload::new("web"));
+    ns.wait_for_gate("web", "web", "Healthy");
+
+    let request = http::send(
+        pool.frontend(),
+        "GET",
+        "/cgi-bin/slow?6",
+        &[],
+        b"",
+        seconds(30),
+    )
+    .unwrap();
+    wait_until("the request to reach the pod", || {
+        pool.haproxy
+            .command("show sess")
+            .contains(&format!("be={}", pool.name))
+    });
+    ns.delete("pods", "web");
+    wait_until("the pod to leave the pool", || !pool.holds(&pod));
+
+    let reply = http::receive(request).unwrap();
+    assert_eq!((reply.status, reply.body.trim()), (200, "web"));
+    pool.wait_for_exactly([]);
+}
+
+#[test]
+fn a_refused_or_dry_run_eviction_changes_nothing() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("refused");
+    let pool = WebPool::with_service(&ns, "4s");
+    ns.run_pod(&Workload::new("web"));
+    let pod = ns.wait_for_pod("web", "Ready", Pod::is_ready);
+    let load = pool.load();
+
+    assert_eq!(evict(&ns, &pod, "?dryRun=All").status, 201);
+    apply_budget(&ns, 1, 0);
+    assert_eq!(evict(&ns, &pod, "").status, 429);
+
+    stays("the pod is in the pool", seconds(2), || pool.is_up(&pod));
+    let after = ns.pod("web");
+    assert!(
+        after.is_ready() && !after.is_terminating() && after.gate("web") == pod.gate("web"),
+        "{after:?}"
+    );
+    load.assert_none_lost();
+}
+
+#[test]
+fn a_terminating_pod_leaves_the_pool_then_gets_sigterm_then_its_whole_grace() {
+    const DRAIN: u64 = 6;
+    const GRACE: u64 = 7;
+    let lab = Lab::shared();
+    let ns = lab.namespace("sigterm");
+    let pool = WebPool::with_service(&ns, &DRAIN.to_string());
+    let slow = |name| {
+        Workload::new(name)
+            .label("app", "web")
+            .ignoring_sigterm()
+            .spec("terminationGracePeriodSeconds", json!(GRACE))
+    };
+    let pods = [
+        ns.run_pod(&slow("open")),
+        ns.run_pod(&slow("closed").unhealthy().probed()),
+    ];
+    let gates = [
+        ns.wait_for_gate("open", "web", "Healthy"),
+        ns.wait_for_gate("closed", "web", "Unhealthy"),
+    ];
+    assert_eq!(
+        pods[0].0["metadata"]["annotations"]["readygate.io/drain-added"],
+        DRAIN.to_string()
+    );
+    let watch = ns.watch("pods");
+
+    let deleted = Instant::now();
+    pods.iter().for_each(|pod| ns.delete("pods", pod.name()));
+    pool.wait_for_exactly([]);
+    assert!(
+        pods[0].serves("/") && !pods[0].serves("/sigterm"),
+        "SIGTERM came while the pod was in the pool"
+    );
+    // A gate that was still being decided would now be `Released`.
+    ns.delete("services", "web");
+
+    wait_until("SIGTERM", || pods[0].serves("/sigterm"));
+    assert!(
+        deleted.elapsed() >= seconds(DRAIN),
+        "SIGTERM after {:?}",
+        deleted.elapsed()
+    );
+    let killed = watch.first_pod("the end", |pod| {
+        pod.name() == "open" && pod.phase() == "Failed"
+    });
+    assert!(
+        killed - deleted >= seconds(DRAIN + GRACE),
+        "killed after {:?}",
+        killed - deleted
+    );
+
+    for (pod, gate) in pods.iter().zip(gates) {
+        let states = watch.changes().into_iter().map(|change| Pod(change.object));
+        let mut seen: Vec<_> = states
+            .filter(|state| state.uid() == pod.uid() && state.is_terminating())
+            .map(|state| state.gate("web"))
+            .collect();
+        seen.dedup();
+        assert!(
+            matches!(&seen[..], [Some(only)] if only.reason == gate.reason),
+            "{seen:?}"
+        );
+    }
+}
