@@ -3,21 +3,34 @@
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\#!/bin/(ba)?sh|\# shellcheck shell)' \
 	--exclude-dir=target --exclude-dir=.git --exclude='*.md' --exclude='*.rs' --exclude='*.yaml' .)
 
-.PHONY: test lint test-unit test-cluster
+.PHONY: demo test test-install test-image lint test-unit test-cluster
 .NOTPARALLEL:
 
 test: lint test-unit test-cluster
 
 # Clippy is the type check too. The cluster tests are not among --all-targets.
 lint:
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test cluster -- -D warnings
+	lab/install build
+	lab/run cargo fmt --check
+	lab/run cargo clippy --locked --all-targets -- -D warnings
+	lab/run cargo clippy --locked --test cluster -- -D warnings
 	lab/run shellcheck -x $(SCRIPTS)
 
 test-unit:
-	cargo test --locked
+	lab/install build
+	lab/run cargo test --locked
 
 # T is a filter: make test-cluster T=rollout
 test-cluster:
 	lab/test $(T)
+
+test-install:
+	lab/test-install
+
+# A release build, so the first run is slow.
+test-image:
+	lab/build-image target/lab/image.tar
+	LAB_ARCHIVE=target/lab/image.tar lab/test three_rollouts_lose_nothing_when_readygate_registers
+
+demo:
+	@lab/demo

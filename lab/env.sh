@@ -8,7 +8,8 @@ KUBERNETES=$CACHE/kubernetes-$LAB_KUBERNETES
 UNPACKED=$CACHE/debian
 
 # Kubernetes comes first because its version matters. Every other program on PATH wins over the cache.
-export PATH=$KUBERNETES/bin:$PATH:/usr/sbin:/sbin:$CACHE/bin:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin
+export PATH=$KUBERNETES/bin:$PATH:/usr/sbin:/sbin:$CACHE/bin:$CACHE/tools/cargo/bin
+PATH=$PATH:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin
 if [ -d "$UNPACKED/usr/lib/$(uname -m)-linux-gnu" ]; then
   LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$UNPACKED/usr/lib/$(uname -m)-linux-gnu
   export LD_LIBRARY_PATH
@@ -62,4 +63,10 @@ temporary_cluster() {
   trap 'exit 130' INT
   trap 'exit 143' TERM HUP
   "$LAB/cluster" up "$CLUSTER" --node
+}
+
+# In the background, because bash holds a trap back while it waits for a foreground command.
+on_cluster() {
+  "$LAB/cluster" exec "$CLUSTER" "$@" &
+  wait $!
 }
