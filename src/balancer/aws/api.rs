@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
-use aws_config::{BehaviorVersion, Region};
+use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_elasticloadbalancingv2::Client;
 use aws_sdk_elasticloadbalancingv2::config::Builder;
 use aws_sdk_elasticloadbalancingv2::error::{ProvideErrorMetadata, SdkError};
@@ -39,6 +39,14 @@ impl Api {
             client: Session::default(),
             pace: Pace::new(CALLS_A_SECOND),
         }
+    }
+
+    /// Uses `shared` instead of the environment.
+    #[cfg(test)]
+    pub async fn with(spec: &AwsSpec, shared: &SdkConfig) -> Self {
+        let api = Self::new(spec);
+        api.client.get(client_from(spec, shared)).await;
+        api
     }
 
     /// The cheapest call that proves the endpoint and the credentials.
@@ -129,11 +137,15 @@ impl Api {
 async fn client(spec: &AwsSpec) -> Client {
     let shared = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(spec.region.clone()))
-        // The SDK's retries would go round the rate limit.
+        // For STS too: the SDK's retries would go round the rate limit.
         .retry_config(RetryConfig::disabled())
         .load()
         .await;
-    let mut config = Builder::from(&shared).interceptor(WholeReply);
+    client_from(spec, &shared).await
+}
+
+async fn client_from(spec: &AwsSpec, shared: &SdkConfig) -> Client {
+    let mut config = Builder::from(shared).interceptor(WholeReply);
     if let Some(endpoint) = &spec.endpoint {
         config = config.endpoint_url(endpoint);
     }
@@ -142,7 +154,7 @@ async fn client(spec: &AwsSpec) -> Client {
         if let Some(id) = &spec.external_id {
             role = role.external_id(id);
         }
-        config = config.credentials_provider(role.configure(&shared).build().await);
+        config = config.credentials_provider(role.configure(shared).build().await);
     }
     Client::from_conf(config.build())
 }

@@ -6,6 +6,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_elasticloadbalancingv2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 use http_body_util::LengthLimitError;
 
+use super::guard::is_well_formed;
 use crate::balancer::call::{self, LARGEST_REPLY, quote};
 use crate::balancer::cloud::{DEADLINE, causes};
 use crate::fence::NotLeader;
@@ -47,10 +48,15 @@ impl Fault {
             let limit = LARGEST_REPLY >> 20;
             return Self::Other(format!("the reply to {action} is over {limit} MiB"));
         }
-        match error.raw_response().map(|reply| reply.status().as_u16()) {
-            Some(200..300) => Self::Malformed,
-            Some(status) => Self::answered(action, status, error.code(), error.message()),
-            None => Self::Other(format!("{action} failed: {}", call::cause(error))),
+        let Some(reply) = error.raw_response() else {
+            return Self::Other(format!("{action} failed: {}", call::cause(error)));
+        };
+        // The SDK finds a code even in broken XML, and some codes make readygate forget a pool.
+        let whole = reply.body().bytes().is_some_and(is_well_formed);
+        let code = error.code().filter(|_| whole);
+        match reply.status().as_u16() {
+            200..300 => Self::Malformed,
+            status => Self::answered(action, status, code, error.message()),
         }
     }
 

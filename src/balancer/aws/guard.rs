@@ -67,7 +67,8 @@ impl Intercept for WholeReply {
     }
 }
 
-fn is_well_formed(body: &[u8]) -> bool {
+/// Whether `body` is XML in which every element is closed.
+pub fn is_well_formed(body: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(body) else {
         return false;
     };

@@ -5,6 +5,8 @@ mod fault;
 mod guard;
 mod health;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
