@@ -4,11 +4,15 @@
 //! The library exists for the binary, its tests and its benchmark; the supported interface is the
 //! one in the manual.
 
+pub mod admission;
 pub mod api;
 pub mod balancer;
 pub mod cli;
 pub mod clock;
+pub mod cluster;
+pub mod controller;
 pub mod fence;
 pub mod install;
 pub mod metrics;
 pub mod model;
+pub mod wire;

@@ -38,3 +38,13 @@ pub struct Succeeded {
     /// The pod's UID.
     pub uid: String,
 }
+
+impl ReadinessGroup {
+    /// The `resourceVersion`; 0 before it is stored.
+    pub fn version(&self) -> u64 {
+        let version = self.metadata.resource_version.as_deref();
+        version
+            .and_then(|version| version.parse().ok())
+            .unwrap_or_default()
+    }
+}

@@ -1,4 +1,23 @@
 //! What readygate knows and how it decides. No I/O and no clock: every rule is handed `now`.
 
+pub mod annotations;
+pub mod balancer;
+pub mod catalog;
+pub mod discovery;
+pub mod duration;
+pub mod early;
+pub mod gate;
+pub mod group;
+pub mod key;
+pub mod labels;
 pub mod listing;
+pub mod names;
+pub mod pacing;
+pub mod plan;
+pub mod pod;
 pub mod pool_name;
+pub mod record;
+mod selector_index;
+pub mod service;
+pub mod target;
+pub mod verdict;

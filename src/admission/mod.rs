@@ -1,0 +1,182 @@
+//! From an AdmissionReview to its answer: pure functions of the [`Catalog`], with no API call.
+//!
+//! Every review that can be read is allowed. readygate adds and warns; it never refuses.
+
+mod nesting;
+mod pod;
+mod service;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::model::catalog::Catalog;
+use crate::model::names::one_line;
+use crate::wire::json::{Text, or_default};
+
+/// Which webhook was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Pods,
+    /// Services, and Namespaces, whose annotations are their defaults.
+    Services,
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    /// An AdmissionReview, as JSON.
+    pub body: Vec<u8>,
+    pub patched: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadReview {
+    #[error("the body is not UTF-8: {0}")]
+    Encoding(#[from] std::str::Utf8Error),
+    #[error("the body is nested more than {} levels deep", nesting::LIMIT)]
+    TooDeep,
+    #[error("the body is not an AdmissionReview: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a, T: Deserialize<'de>"))]
+struct Review<'a, T> {
+    request: Request<'a, T>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    bound(deserialize = "'de: 'a, T: Deserialize<'de>")
+)]
+struct Request<'a, T> {
+    uid: Text<'a>,
+    #[serde(default, deserialize_with = "or_default")]
+    kind: Kind<'a>,
+    #[serde(default, deserialize_with = "or_default")]
+    sub_resource: Text<'a>,
+    #[serde(default, deserialize_with = "or_default")]
+    namespace: Text<'a>,
+    operation: Text<'a>,
+    object: Option<T>,
+    old_object: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Kind<'a> {
+    kind: Text<'a>,
+}
+
+/// What an object gets.
+#[derive(Debug, Default)]
+struct Changes {
+    patch: Vec<PatchOperation>,
+    warnings: Vec<String>,
+}
+
+impl Changes {
+    /// `add` is the only operation: it also overwrites a field, and needs only its parent to exist.
+    fn add<const N: usize>(&mut self, path: [&str; N], value: Value) {
+        self.patch.push(PatchOperation::Add(AddOperation {
+            path: PointerBuf::from_tokens(path),
+            value,
+        }));
+    }
+
+    /// The API server drops a warning that has a control character.
+    fn warn(&mut self, warning: &str) {
+        self.warnings.push(one_line(warning, 500));
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+}
+
+/// Answers one review.
+pub fn review(route: Route, body: &[u8], catalog: &Catalog) -> Result<Answer, BadReview> {
+    if nesting::is_too_deep(body) {
+        return Err(BadReview::TooDeep);
+    }
+    let body = std::str::from_utf8(body)?;
+    match route {
+        Route::Pods => {
+            let Review { request } = serde_json::from_str::<Review<pod::NewPod>>(body)?;
+            let is_creation = (
+                &*request.kind.kind,
+                &*request.sub_resource,
+                &*request.operation,
+            ) == ("Pod", "", "CREATE");
+            let pod = request.object.as_ref().filter(|_| is_creation);
+            answer(
+                &request.uid,
+                pod.map(|pod| pod::admit(pod, &request.namespace, catalog))
+                    .unwrap_or_default(),
+            )
+        }
+        Route::Services => {
+            let Review { request } = serde_json::from_str::<Review<&RawValue>>(body)?;
+            let object = request
+                .object
+                .filter(|_| request.sub_resource.is_empty())
+                .map(RawValue::get);
+            let old = request.old_object.map(RawValue::get);
+            let changes = match (&*request.kind.kind, object) {
+                ("Service", Some(object)) => {
+                    service::admit(object, old, &request.namespace, catalog)
+                }
+                ("Namespace", Some(object)) => service::admit_namespace(object, catalog),
+                _ => Changes::default(),
+            };
+            answer(&request.uid, changes)
+        }
+    }
+}
+
+fn answer(uid: &str, Changes { patch, warnings }: Changes) -> Result<Answer, BadReview> {
+    let patched = !patch.is_empty();
+    let patch = patched
+        .then(|| serde_json::to_vec(&patch))
+        .transpose()?
+        .map(|json| BASE64_STANDARD.encode(json));
+    let mut body = Vec::with_capacity(256 + patch.as_ref().map_or(0, String::len));
+    let response = Response {
+        uid,
+        allowed: true,
+        patch_type: patched.then_some("JSONPatch"),
+        patch,
+        warnings,
+    };
+    serde_json::to_writer(
+        &mut body,
+        &Reply {
+            api_version: "admission.k8s.io/v1",
+            kind: "AdmissionReview",
+            response,
+        },
+    )?;
+    Ok(Answer { body, patched })
+}

@@ -1,0 +1,216 @@
+//! What a new pod gets: its gates, and its drain.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Changes;
+use crate::model::annotations::problem;
+use crate::model::catalog::Catalog;
+use crate::model::group::Membership;
+use crate::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, INJECT};
+use crate::wire::json::{Metadata, ReadinessGate, Text, or_default};
+
+/// Kubernetes' default `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE: i64 = 30;
+/// Kubernetes' limit on the size of an object's annotations.
+const ANNOTATION_BYTES: usize = 256 * 1024;
+
+/// What is absent matters as much as what is there: a patch that fails to apply fails the pod.
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct NewPod<'a> {
+    metadata: Option<Metadata<'a>>,
+    spec: Option<Spec<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    #[serde(default, deserialize_with = "or_default")]
+    containers: Vec<Container<'a>>,
+    readiness_gates: Option<Vec<ReadinessGate<'a>>>,
+    termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct Container<'a> {
+    name: Option<Text<'a>>,
+    lifecycle: Option<Lifecycle>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<Hook>,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    sleep: Option<Sleep>,
+}
+
+#[derive(Deserialize)]
+struct Sleep {
+    seconds: Option<i64>,
+}
+
+impl Container<'_> {
+    fn hook(&self) -> Option<&Hook> {
+        self.lifecycle.as_ref()?.pre_stop.as_ref()
+    }
+
+    fn sleep(&self) -> Option<i64> {
+        self.hook()?.sleep.as_ref()?.seconds
+    }
+}
+
+pub(super) fn admit(pod: &NewPod<'_>, namespace: &str, catalog: &Catalog) -> Changes {
+    let mut changes = Changes::default();
+    let (Some(metadata), Some(spec)) = (&pod.metadata, &pod.spec) else {
+        return changes;
+    };
+    if catalog.has_opted_out(namespace) || metadata.is_exempt() {
+        return changes;
+    }
+    warn_of_stray_keys(&mut changes, metadata);
+
+    let labels = metadata.labels();
+    let wants = catalog.wants(namespace, &labels);
+    let mut gates: Vec<String> = wants
+        .gates
+        .iter()
+        .map(|service| names::service_gate(service))
+        .collect();
+    let membership = Membership::read(&labels, |key| metadata.annotation(key));
+    if let Some(membership) =
+        membership.filter(|membership| membership.counts(catalog.kueue_groups(namespace)))
+    {
+        gates.extend(membership.size.map(|_| GROUP.to_owned()));
+        membership
+            .problem
+            .iter()
+            .for_each(|problem| changes.warn(problem));
+    }
+    add_gates(&mut changes, spec, &gates);
+    add_drain(
+        &mut changes,
+        metadata,
+        spec,
+        i64::try_from(wants.drain).unwrap_or_default(),
+    );
+    changes
+}
+
+fn warn_of_stray_keys(changes: &mut Changes, metadata: &Metadata<'_>) {
+    for (key, value) in metadata.annotation_pairs() {
+        if key.starts_with(names::PREFIX) && ![GROUP_SIZE, GROUP_BY, DRAIN_ADDED].contains(&key) {
+            changes.warn(&problem(key, value, "unknown annotation; a pod takes group-size and group-by, and other settings go on its Service"));
+        }
+    }
+    for (key, value) in metadata.label_pairs() {
+        if key == INJECT && !value.eq_ignore_ascii_case("enabled") {
+            changes.warn(&problem(key, value, "expected disabled"));
+        } else if key.starts_with(names::PREFIX) && ![INJECT, GROUP].contains(&key) {
+            changes.warn(&problem(
+                key,
+                value,
+                "unknown label; a pod takes inject and group",
+            ));
+        }
+    }
+}
+
+fn add_gates(changes: &mut Changes, spec: &Spec<'_>, gates: &[String]) {
+    let present = spec.readiness_gates.as_deref();
+    let is_new = |gate: &&String| {
+        present
+            .unwrap_or_default()
+            .iter()
+            .all(|known| *known.condition_type != ***gate)
+    };
+    let new = gates
+        .iter()
+        .filter(is_new)
+        .map(|gate| json!({"conditionType": gate}));
+    if present.is_some() {
+        new.for_each(|gate| changes.add(["spec", "readinessGates", "-"], gate));
+    } else if !gates.is_empty() {
+        changes.add(["spec", "readinessGates"], new.collect());
+    }
+}
+
+fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, drain: i64) {
+    let grace = spec
+        .termination_grace_period_seconds
+        .unwrap_or(DEFAULT_GRACE);
+    if drain == 0 || grace <= 0 {
+        return;
+    }
+    // The mark alone may have been copied into a template. It counts only beside the hook that it describes.
+    let marked = metadata
+        .annotation(DRAIN_ADDED)
+        .and_then(|seconds| seconds.parse::<i64>().ok());
+    let describes_a_hook = |seconds: &i64| {
+        (1..=grace).contains(seconds)
+            && spec
+                .containers
+                .iter()
+                .any(|container| container.sleep() == Some(*seconds))
+    };
+    let added = marked.filter(describes_a_hook).unwrap_or(0);
+
+    let mut hooked = false;
+    for (position, container) in spec.containers.iter().enumerate() {
+        if container.hook().is_some() {
+            if !container
+                .sleep()
+                .is_some_and(|seconds| (1..=added).contains(&seconds))
+            {
+                let name = container.name.as_deref().unwrap_or_default();
+                changes.warn(&format!("container {name:?} keeps its own preStop hook and gets no drain from readygate; the hook should last {drain}s"));
+            }
+            continue;
+        }
+        let (position, hook) = (position.to_string(), json!({"sleep": {"seconds": drain}}));
+        match container.lifecycle {
+            Some(_) => changes.add(
+                ["spec", "containers", &position, "lifecycle", "preStop"],
+                hook,
+            ),
+            None => changes.add(
+                ["spec", "containers", &position, "lifecycle"],
+                object("preStop", hook),
+            ),
+        }
+        hooked = true;
+    }
+    if hooked && drain > added {
+        changes.add(
+            ["spec", "terminationGracePeriodSeconds"],
+            grace.saturating_add(drain - added).into(),
+        );
+        mark(changes, metadata, drain.to_string());
+    }
+}
+
+/// Notes how much grace was added, unless that would take the annotations past their limit.
+fn mark(changes: &mut Changes, metadata: &Metadata<'_>, seconds: String) {
+    let used: usize = metadata
+        .annotation_pairs()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
+    match metadata.annotations {
+        None => changes.add(
+            ["metadata", "annotations"],
+            object(DRAIN_ADDED, seconds.into()),
+        ),
+        Some(_) if used + DRAIN_ADDED.len() + seconds.len() > ANNOTATION_BYTES => {}
+        Some(_) => changes.add(["metadata", "annotations", DRAIN_ADDED], seconds.into()),
+    }
+}
+
+/// Unlike `json!`, this moves the value in instead of copying it.
+fn object(key: &str, value: Value) -> Value {
+    [(key, value)].into_iter().collect()
+}

@@ -1,0 +1,231 @@
+//! Single calls to the API server, each with a deadline, and each write behind the fence.
+
+use std::time::Duration;
+
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch,
+    PatchParams, PostParams,
+};
+use kube::core::Request;
+use kube::{Client, Resource as _};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::fence::{Fence, NotLeader};
+use crate::model::key::Key;
+use crate::wire::json::{Object, or_default};
+use crate::wire::{Resource, Wire};
+
+const DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
+    #[error("the API server gave no answer within {DEADLINE:?}")]
+    Timeout,
+    #[error(transparent)]
+    Call(#[from] kube::Error),
+    #[error(transparent)]
+    Request(#[from] kube::core::request::Error),
+    #[error("unreadable object: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("a live read does not bear out the cache")]
+    Unconfirmed,
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Call(kube::Error::Api(status)) if status.code == 404)
+    }
+
+    /// The object changed, vanished or was replaced by a namesake since it was read.
+    pub fn is_stale(&self) -> bool {
+        match self {
+            Self::Call(kube::Error::Api(status)) => {
+                matches!(status.code, 404 | 409)
+                    || (status.code == 422 && status.message.contains("metadata.uid"))
+            }
+            _ => matches!(self, Self::Unconfirmed),
+        }
+    }
+}
+
+/// An object as the API server has just stored it.
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    pub uid: String,
+    pub version: u64,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    fence: Option<Fence>,
+}
+
+pub(super) fn api_resource(resource: Resource) -> ApiResource {
+    let kind = GroupVersionKind::gvk(resource.group, resource.version, resource.kind);
+    ApiResource::from_gvk_with_plural(&kind, resource.plural)
+}
+
+fn at(resource: Resource, namespace: &str) -> Request {
+    let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+    Request::new(DynamicObject::url_path(&api_resource(resource), namespace))
+}
+
+impl Api {
+    /// Without a fence it writes unconditionally, as a command does.
+    pub fn new(client: Client, fence: Option<Fence>) -> Self {
+        Self { client, fence }
+    }
+
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String, Error> {
+        let reply = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
+        Ok(reply.map_err(|_| Error::Timeout)??)
+    }
+
+    async fn write(&self, request: http::Request<Vec<u8>>) -> Result<Stored, Error> {
+        self.fence.as_ref().map_or(Ok(()), Fence::check)?;
+        let reply = self.send(request).await?;
+        let metadata = serde_json::from_str::<Object>(&reply)?.metadata;
+        Ok(Stored {
+            uid: metadata.uid.to_string(),
+            version: metadata.version(),
+        })
+    }
+
+    /// A live read.
+    pub async fn get<W: Wire>(&self, key: &Key) -> Result<Option<W::Slim>, Error> {
+        match self
+            .send(at(W::RESOURCE, &key.namespace).get(&key.name, &GetParams::default())?)
+            .await
+        {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => Ok(Some(W::decode(&reply?)?)),
+        }
+    }
+
+    /// A live list of one namespace, or with `""` of all.
+    pub async fn list<W: Wire>(&self, namespace: &str) -> Result<Vec<W::Slim>, Error> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: kube::core::ListMeta,
+            #[serde(borrow, default, deserialize_with = "or_default")]
+            items: Vec<&'a RawValue>,
+        }
+        let mut params = ListParams {
+            label_selector: W::RESOURCE.labels.map(Into::into),
+            ..ListParams::default().limit(250)
+        };
+        let mut objects = Vec::new();
+        loop {
+            let reply = match self.send(at(W::RESOURCE, namespace).list(&params)?).await {
+                Err(error) if error.is_not_found() && W::RESOURCE.optional => return Ok(Vec::new()),
+                reply => reply?,
+            };
+            let page: Page = serde_json::from_str(&reply)?;
+            for item in page.items {
+                objects.push(W::decode(item.get())?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    pub async fn create(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<Stored, Error> {
+        self.write(at(resource, namespace).create(&post(), serde_json::to_vec(object)?)?)
+            .await
+    }
+
+    pub async fn replace(
+        &self,
+        resource: Resource,
+        key: &Key,
+        object: &impl Serialize,
+    ) -> Result<Stored, Error> {
+        self.write(at(resource, &key.namespace).replace(
+            &key.name,
+            &post(),
+            serde_json::to_vec(object)?,
+        )?)
+        .await
+    }
+
+    pub async fn replace_status(
+        &self,
+        resource: Resource,
+        key: &Key,
+        object: &impl Serialize,
+    ) -> Result<Stored, Error> {
+        self.write(at(resource, &key.namespace).replace_subresource(
+            "status",
+            &key.name,
+            &post(),
+            serde_json::to_vec(object)?,
+        )?)
+        .await
+    }
+
+    pub async fn patch(
+        &self,
+        resource: Resource,
+        key: &Key,
+        patch: &Patch<serde_json::Value>,
+    ) -> Result<Stored, Error> {
+        self.write(at(resource, &key.namespace).patch(&key.name, &patching(), patch)?)
+            .await
+    }
+
+    pub async fn patch_status(
+        &self,
+        resource: Resource,
+        key: &Key,
+        patch: &Patch<serde_json::Value>,
+    ) -> Result<Stored, Error> {
+        self.write(at(resource, &key.namespace).patch_subresource(
+            "status",
+            &key.name,
+            &patching(),
+            patch,
+        )?)
+        .await
+    }
+
+    /// Deletes exactly that version of an object. One that is gone already is no error.
+    pub async fn delete(&self, resource: Resource, key: &Key, version: u64) -> Result<(), Error> {
+        let preconditions = kube::api::Preconditions {
+            resource_version: Some(version.to_string()),
+            uid: None,
+        };
+        let params = DeleteParams::default().preconditions(preconditions);
+        match self
+            .write(at(resource, &key.namespace).delete(&key.name, &params)?)
+            .await
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn post() -> PostParams {
+    PostParams {
+        field_manager: Some("readygate".into()),
+        ..PostParams::default()
+    }
+}
+
+fn patching() -> PatchParams {
+    PatchParams {
+        field_manager: Some("readygate".into()),
+        ..PatchParams::default()
+    }
+}

@@ -1,0 +1,17 @@
+//! The API server: watches into the slim index, and the writes that go back.
+
+pub mod api;
+pub mod conditions;
+pub mod events;
+pub mod groups;
+pub mod index;
+pub mod records;
+pub mod watch;
+pub mod write;
+
+use std::sync::Arc;
+
+use crate::model::catalog::Catalog;
+
+/// The webhook's catalog. The watches write it directly, so a busy controller never makes it stale.
+pub type SharedCatalog = Arc<parking_lot::RwLock<Catalog>>;

@@ -1,0 +1,470 @@
+//! Follows each pod that has a closed gate: asks its pools, runs the rules, and offers the write.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::agenda::{Agenda, Subject};
+use super::desk::Desk;
+use super::groups::Groups;
+use super::polls::{PollId, Polls, Waiter};
+use super::services::Services;
+use crate::clock::{self, after};
+use crate::cluster::events::Event;
+use crate::cluster::index::{Index, Links};
+use crate::cluster::write::Write;
+use crate::model::gate::{self, Decision, Facts, Reason};
+use crate::model::key::{Key, Name};
+use crate::model::pacing::Pace;
+use crate::model::plan::{Judge, Plan};
+use crate::model::pod::{Gate, Pod};
+use crate::model::record::PoolId;
+use crate::model::service::Protocol;
+use crate::model::verdict::{Finding, Question, Verdict};
+use crate::model::{names, target};
+
+const NUDGE_INTERVAL: Duration = Duration::from_secs(5);
+/// Whether a pod on a NotReady Node is its pool's last depends on other pods, whose changes pass it by.
+const STRANDED_RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Gates {
+    pods: HashMap<Key, Followed>,
+    /// The names of the pods that wait for a Service, whether or not it exists.
+    waiting: Links<Key, Name>,
+    /// When each TargetGroupBinding was last nudged, for as long as that matters.
+    nudged: HashMap<Key, Timestamp>,
+}
+
+#[derive(Debug, Default)]
+struct Followed {
+    uid: Name,
+    gates: BTreeMap<Name, Progress>,
+    /// The problem with its group's keys that has had its Event.
+    announced: Option<String>,
+}
+
+#[derive(Debug, Default)]
+struct Progress {
+    pace: Pace,
+    wait: Option<Wait>,
+}
+
+/// A gate's questions to its pools. New questions, or containers that restarted, begin a new wait.
+#[derive(Debug)]
+struct Wait {
+    asks: Vec<Ask>,
+    containers_ready: Option<Timestamp>,
+    since: Timestamp,
+    /// The kind of finding that it has had without a break, and since when.
+    streak: (Finding, Timestamp),
+}
+
+#[derive(Debug, PartialEq)]
+struct Ask {
+    poll: PollId,
+    address: SocketAddr,
+    zones: BTreeSet<String>,
+    binding: Option<Name>,
+}
+
+/// The other parts of the engine that a gate rests on.
+pub(super) struct Grounds<'a> {
+    pub services: &'a Services,
+    pub groups: &'a Groups,
+    pub polls: &'a mut Polls,
+}
+
+impl Gates {
+    pub fn follows(&self, pod: &Key) -> bool {
+        self.pods.contains_key(pod)
+    }
+
+    pub fn touch_service(&self, service: &Key, agenda: &mut Agenda) {
+        self.waiting
+            .get(service)
+            .for_each(|pod| agenda.add(Subject::Pod(service.sibling(pod.clone()))));
+    }
+
+    pub fn wrote(&mut self, pod: &Key, now: Timestamp) {
+        let gates = self
+            .pods
+            .get_mut(pod)
+            .into_iter()
+            .flat_map(|followed| followed.gates.values_mut());
+        gates.for_each(|progress| progress.pace.wrote(now));
+    }
+
+    /// How many pods wait, by their first closed gate's reason, and the longest that one with ready containers has.
+    pub fn census(&self, index: &Index, now: Timestamp) -> (Vec<(&'static str, usize)>, Duration) {
+        let (mut counts, mut oldest) = (BTreeMap::new(), Duration::ZERO);
+        for (key, followed) in &self.pods {
+            let mut reasons = followed
+                .gates
+                .values()
+                .filter_map(|progress| progress.pace.reason());
+            let Some(reason) = reasons.find(|reason| !reason.opens()) else {
+                continue;
+            };
+            *counts.entry(reason.as_str()).or_default() += 1;
+            if let Some(pod) = index.pod(key).filter(|pod| pod.containers_ready.is_some()) {
+                oldest = oldest.max(clock::between(gate::waiting_since(pod), now));
+            }
+        }
+        (counts.into_iter().collect(), oldest)
+    }
+
+    pub fn review(&mut self, key: &Key, grounds: &mut Grounds<'_>, desk: &mut Desk<'_>) {
+        let mut before = self.pods.remove(key).unwrap_or_default();
+        let pod = desk.index.pod(key).filter(|pod| !pod.is_leaving());
+        if pod.is_none_or(|pod| pod.uid != before.uid) {
+            self.forget(
+                key,
+                std::mem::take(&mut before).gates,
+                grounds.polls,
+                desk.agenda,
+            );
+        }
+        let Some(pod) = pod else {
+            return desk.offer(None);
+        };
+
+        let mut followed = Followed {
+            uid: pod.uid.clone(),
+            gates: BTreeMap::new(),
+            announced: group_problem(pod, desk.index),
+        };
+        if let Some(problem) = followed
+            .announced
+            .clone()
+            .filter(|problem| before.announced.as_ref() != Some(problem))
+        {
+            desk.announce(Event::warning::<Pod>(
+                key,
+                pod.uid.clone(),
+                Reason::Misconfigured.as_str(),
+                problem,
+            ));
+        }
+        let mut due = Vec::new();
+        for gate in pod
+            .gates
+            .iter()
+            .filter(|gate| gate.service().is_none() || !gate.is_open())
+        {
+            let mut progress = before.gates.remove(&gate.name).unwrap_or_default();
+            let decided = match gate.service() {
+                Some(service) => self.decide(pod, gate, service, &mut progress, grounds, desk),
+                None => grounds
+                    .groups
+                    .decide(pod, desk.index, desk.now)
+                    .map(|(decision, hold)| Decided {
+                        decision,
+                        provisional: false,
+                        hold,
+                    }),
+            };
+            let Some(decided) = decided else { continue };
+            let settled = gate.is_open() && decided.decision.reason.opens();
+            due.extend(
+                pace(pod, gate, decided, &mut progress.pace, desk)
+                    .map(|decision| (gate.name.clone(), decision)),
+            );
+            if !settled {
+                followed.gates.insert(gate.name.clone(), progress);
+            }
+        }
+        self.forget(key, before.gates, grounds.polls, desk.agenda);
+        if !followed.gates.is_empty() || followed.announced.is_some() {
+            self.pods.insert(key.clone(), followed);
+        }
+        desk.offer((!due.is_empty()).then(|| Write::Gates(pod.clone(), due)));
+    }
+
+    fn forget(
+        &mut self,
+        pod: &Key,
+        gates: BTreeMap<Name, Progress>,
+        polls: &mut Polls,
+        agenda: &mut Agenda,
+    ) {
+        for (gate, progress) in gates {
+            if let Some(service) = gate.strip_prefix(names::SERVICE_GATE) {
+                self.waiting.remove(&pod.sibling(service), &pod.name);
+            }
+            progress
+                .wait
+                .inspect(|wait| wait.end(&(pod.clone(), gate), polls, agenda));
+        }
+    }
+
+    fn decide(
+        &mut self,
+        pod: &Pod,
+        gate: &Gate,
+        service: &str,
+        progress: &mut Progress,
+        grounds: &mut Grounds<'_>,
+        desk: &mut Desk<'_>,
+    ) -> Option<Decided> {
+        let (index, now, key) = (desk.index, desk.now, pod.key.sibling(service));
+        let planned = grounds.services.get(&key);
+        self.waiting.add(key, pod.key.name.clone());
+        let mut facts = Facts::new(
+            pod,
+            service,
+            index.catalog.is_enabled(&pod.key.namespace),
+            planned.map(|planned| &planned.plan),
+        );
+        facts.missing_since = planned.and_then(|planned| planned.missing_since);
+
+        let plan = gate::screen(&facts).ok();
+        if plan.is_some() && index.is_stranded(pod) {
+            desk.wake_at(after(now, STRANDED_RECHECK));
+        }
+        let asks = plan
+            .filter(|plan| is_target(plan, pod, index))
+            .map(|plan| asks(plan, pod))
+            .unwrap_or_default();
+        let waiter = (pod.key.clone(), gate.name.clone());
+        if let Some(old) = progress
+            .wait
+            .take_if(|wait| wait.asks != asks || wait.containers_ready != pod.containers_ready)
+        {
+            old.end(&waiter, grounds.polls, desk.agenda);
+        }
+        let mut verdict = None;
+        if let Some(plan) = plan.filter(|_| !asks.is_empty()) {
+            let wait = progress.wait.get_or_insert(Wait {
+                asks,
+                containers_ready: pod.containers_ready,
+                since: now,
+                streak: (Finding::Pending, now),
+            });
+            verdict = self.consult(wait, &waiter, plan, grounds.polls, desk);
+            (facts.verdict, facts.verdict_since) = (verdict.as_ref(), wait.streak.1);
+        }
+        let decision = gate::decide(&facts, now)?;
+        let provisional = verdict.is_some_and(|verdict| verdict.finding == Finding::Pending);
+        Some(Decided {
+            decision,
+            provisional,
+            hold: None,
+        })
+    }
+
+    /// The verdict of all the gate's pools together.
+    fn consult(
+        &mut self,
+        wait: &mut Wait,
+        waiter: &Waiter,
+        plan: &Plan,
+        polls: &mut Polls,
+        desk: &mut Desk<'_>,
+    ) -> Option<Verdict> {
+        let min_instances = match &plan.judge {
+            Judge::Pools { balancer, .. } => balancer.spec.min_instances,
+            _ => None,
+        };
+        let mut verdicts = Vec::new();
+        for ask in &wait.asks {
+            let pool = match &ask.poll {
+                PollId::Pool(id) => format!("pool {} of Balancer {}", id.pool, id.balancer),
+                _ => "probe".into(),
+            };
+            let readings = polls.readings(&ask.poll);
+            let verdict = Verdict::of(
+                readings,
+                Question {
+                    pool: &pool,
+                    address: ask.address,
+                    since: wait.since,
+                    min_instances,
+                },
+            );
+            let is_early = readings.iter().any(|(_, reading)| {
+                reading
+                    .as_ref()
+                    .is_none_or(|reading| reading.asked < wait.since)
+            });
+            let is_settling = verdict.is_good() && !plan.settings.settle.is_zero();
+            polls.wait(
+                &ask.poll,
+                waiter,
+                &ask.zones,
+                is_early || is_settling,
+                desk.agenda,
+            );
+            if let Some(binding) = ask
+                .binding
+                .clone()
+                .filter(|_| verdict.finding == Finding::NotListed)
+            {
+                self.nudge(waiter.0.sibling(binding), desk);
+            }
+            verdicts.push(verdict);
+        }
+        let verdict = verdicts.into_iter().reduce(Verdict::and)?;
+        let kind = if verdict.is_good() {
+            Finding::Healthy
+        } else {
+            verdict.finding
+        };
+        if wait.streak.0 != kind {
+            wait.streak = (kind, desk.now);
+        }
+        Some(verdict)
+    }
+
+    /// The AWS controller registers a pod whose containers are ready, but only once something wakes it.
+    fn nudge(&mut self, binding: Key, desk: &mut Desk<'_>) {
+        let next = self
+            .nudged
+            .get(&binding)
+            .map_or(desk.now, |last| after(*last, NUDGE_INTERVAL));
+        if desk.has_come(next) {
+            self.nudged.insert(binding.clone(), desk.now);
+            desk.outbox.offer(
+                &Subject::Nudge(binding.clone()),
+                Some(Write::Nudge(binding)),
+                desk.index.seen,
+                desk.now,
+            );
+            desk.wake_at(after(desk.now, NUDGE_INTERVAL));
+        }
+    }
+
+    pub fn nudged(&mut self, binding: &Key, now: Timestamp) {
+        self.nudged
+            .retain(|_, last| clock::between(*last, now) < NUDGE_INTERVAL);
+        self.nudged.insert(binding.clone(), now);
+    }
+}
+
+impl Wait {
+    fn end(&self, waiter: &Waiter, polls: &mut Polls, agenda: &mut Agenda) {
+        self.asks
+            .iter()
+            .for_each(|ask| polls.stop_waiting(&ask.poll, waiter, agenda));
+    }
+}
+
+struct Decided {
+    decision: Decision,
+    /// It only says that the first answer is on its way.
+    provisional: bool,
+    /// A change to the message alone is not written before this.
+    hold: Option<Timestamp>,
+}
+
+/// The decision, if it is to be written now. Announces a gate that has stayed closed.
+fn pace(
+    pod: &Pod,
+    gate: &Gate,
+    decided: Decided,
+    pace: &mut Pace,
+    desk: &mut Desk<'_>,
+) -> Option<Decision> {
+    let Decided {
+        decision,
+        provisional,
+        hold,
+    } = decided;
+    pace.note(decision.reason, desk.now);
+    decision
+        .expires
+        .into_iter()
+        .for_each(|time| desk.wake_at(time));
+    if pace.event_due().is_some_and(|time| desk.has_come(time)) {
+        let note = format!("{} is closed: {}", gate.name, decision.message);
+        desk.announce(Event::warning::<Pod>(
+            &pod.key,
+            pod.uid.clone(),
+            decision.reason.as_str(),
+            note,
+        ));
+        pace.announced(desk.now);
+        pace.event_due()
+            .into_iter()
+            .for_each(|time| desk.wake_at(time));
+    }
+    let due = pace.write_due(gate.condition.as_ref(), &decision, provisional)?;
+    let only_explains = gate
+        .condition
+        .as_ref()
+        .is_some_and(|current| *current.reason == *decision.reason.as_str());
+    desk.has_come(
+        hold.filter(|_| only_explains)
+            .map_or(due, |hold| hold.max(due)),
+    )
+    .then_some(decision)
+}
+
+fn group_problem(pod: &Pod, index: &Index) -> Option<String> {
+    let (catalog, namespace) = (&index.catalog, &pod.key.namespace);
+    let membership = pod
+        .group
+        .as_ref()
+        .filter(|membership| membership.counts(catalog.kueue_groups(namespace)))?;
+    membership
+        .problem
+        .clone()
+        .filter(|_| catalog.is_enabled(namespace) && !pod.exempt)
+}
+
+fn is_target(plan: &Plan, pod: &Pod, index: &Index) -> bool {
+    let service = &plan.service;
+    let all_stranded = || {
+        index
+            .selected(service)
+            .all(|other| index.is_stranded(other) || !target::is_fit(service, other))
+    };
+    target::is_fit(service, pod) && (!index.is_stranded(pod) || all_stranded())
+}
+
+fn asks(plan: &Plan, pod: &Pod) -> Vec<Ask> {
+    let service = &plan.service;
+    match &plan.judge {
+        Judge::Probe { path } => {
+            let ports = service
+                .ports
+                .iter()
+                .filter(|port| port.protocol == Protocol::Tcp);
+            let addresses: BTreeSet<_> = ports
+                .filter_map(|port| service.address_of(pod, port))
+                .collect();
+            let poll = |address| PollId::Probe {
+                pod: pod.uid.clone(),
+                address,
+                path: path.clone(),
+            };
+            addresses
+                .into_iter()
+                .map(|address| Ask {
+                    poll: poll(address),
+                    address,
+                    zones: BTreeSet::new(),
+                    binding: None,
+                })
+                .collect()
+        }
+        Judge::Pools { balancer, routes } => {
+            let asks = routes.iter().filter_map(|route| {
+                let poll = PollId::Pool(PoolId {
+                    balancer: balancer.key.name.clone(),
+                    pool: route.pool.clone(),
+                });
+                Some(Ask {
+                    poll,
+                    address: service.address_of(pod, &route.port)?,
+                    zones: route.zones.clone(),
+                    binding: route.binding.clone(),
+                })
+            });
+            asks.collect()
+        }
+        Judge::Nobody | Judge::Misconfigured(_) => Vec::new(),
+    }
+}

@@ -1,0 +1,316 @@
+//! Register mode: keeps each pool's record in step with its Services, and orders the pool to follow it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::agenda::{Agenda, Subject};
+use super::desk::Desk;
+use super::polls::{PollId, Polls};
+use super::services::Services;
+use crate::balancer::{Joining, Order};
+use crate::clock::after;
+use crate::cluster::index::{Index, Links};
+use crate::cluster::records::StoredRecord;
+use crate::cluster::write::{Outcome, Write};
+use crate::model::balancer::Balancer;
+use crate::model::key::{Key, Name};
+use crate::model::plan::{Judge, Plan};
+use crate::model::pod::Pod;
+use crate::model::record::{Claim, PoolId, Present, Record};
+use crate::model::target;
+use crate::model::verdict::{Question, Verdict};
+
+/// A Misconfigured Service may keep pods that it no longer selects, whose changes nothing reports.
+const FROZEN_RECHECK: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+struct Ledger {
+    record: Record,
+    /// What the cluster holds, and its version.
+    saved: (Record, Option<u64>),
+    /// A write failed, so `saved` must be read again before the next.
+    in_doubt: bool,
+    /// The addresses that are safely in the stored record. Only these may be registered.
+    recorded: BTreeSet<SocketAddr>,
+    /// The addresses that have served, and so go straight back in if the balancer forgets them.
+    proven: BTreeSet<SocketAddr>,
+    /// The Services that claim the pool, or still have addresses in it.
+    services: BTreeSet<Key>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Registrations {
+    loaded: bool,
+    reload: bool,
+    ledgers: HashMap<PoolId, Ledger>,
+    pools_by_service: Links<Key, PoolId>,
+}
+
+impl Registrations {
+    pub fn touch_service(&self, service: &Key, agenda: &mut Agenda) {
+        self.pools_by_service
+            .get(service)
+            .for_each(|id| agenda.add(Subject::Pool(id.clone())));
+    }
+
+    pub fn touch_balancer(&self, balancer: &Name, agenda: &mut Agenda) {
+        self.ledgers
+            .keys()
+            .filter(|id| id.balancer == *balancer)
+            .for_each(|id| agenda.add(Subject::Pool(id.clone())));
+    }
+
+    /// Notes the pools that a Service's new plan claims.
+    pub fn claim(&mut self, plan: &Plan) {
+        if let Judge::Pools { balancer, routes } = &plan.judge
+            && balancer.registers()
+        {
+            for route in routes {
+                self.link(
+                    PoolId {
+                        balancer: balancer.key.name.clone(),
+                        pool: route.pool.clone(),
+                    },
+                    &plan.service.key,
+                );
+            }
+        }
+    }
+
+    fn link(&mut self, id: PoolId, service: &Key) {
+        self.ledgers
+            .entry(id.clone())
+            .or_default()
+            .services
+            .insert(service.clone());
+        self.pools_by_service.add(service.clone(), id);
+    }
+
+    pub fn review_records(&self, desk: &mut Desk<'_>) {
+        desk.offer((!self.loaded || self.reload).then_some(Write::LoadRecords));
+    }
+
+    pub fn finish(&mut self, subject: &Subject, outcome: Outcome, agenda: &mut Agenda) {
+        let ledger = match subject {
+            Subject::Pool(id) => self.ledgers.get_mut(id),
+            _ => None,
+        };
+        match (outcome, ledger) {
+            (Outcome::RecordsLoaded(records), _) => self.load(records, agenda),
+            (Outcome::RecordSaved(record, version), Some(ledger)) => {
+                ledger.set_saved(record, version)
+            }
+            (Outcome::Failed, Some(ledger)) => {
+                (ledger.in_doubt, self.reload) = (true, true);
+                agenda.add(Subject::Records);
+            }
+            _ => {}
+        }
+    }
+
+    fn load(&mut self, records: Vec<StoredRecord>, agenda: &mut Agenda) {
+        let first = !std::mem::replace(&mut self.loaded, true);
+        let mut stored: HashMap<PoolId, StoredRecord> = records
+            .into_iter()
+            .map(|stored| (stored.id.clone(), stored))
+            .collect();
+        stored.retain(|id, _| first || self.ledgers.get(id).is_some_and(|ledger| ledger.in_doubt));
+        for (id, stored) in &stored {
+            self.ledgers.entry(id.clone()).or_default();
+            stored
+                .record
+                .0
+                .keys()
+                .for_each(|service| self.link(id.clone(), service));
+        }
+        for (id, ledger) in self
+            .ledgers
+            .iter_mut()
+            .filter(|(_, ledger)| first || ledger.in_doubt)
+        {
+            let (record, version) = stored
+                .remove(id)
+                .map(|stored| (stored.record, Some(stored.version)))
+                .unwrap_or_default();
+            if first {
+                ledger.proven = record.staying();
+            }
+            ledger.record.absorb(&record);
+            ledger.set_saved(record, version);
+            ledger.in_doubt = false;
+            agenda.add(Subject::Pool(id.clone()));
+        }
+        self.reload = false;
+    }
+
+    pub fn review(
+        &mut self,
+        id: &PoolId,
+        services: &Services,
+        polls: &mut Polls,
+        desk: &mut Desk<'_>,
+    ) {
+        let Some(ledger) = self.ledgers.get_mut(id).filter(|_| self.loaded) else {
+            return;
+        };
+        let (index, poll) = (desk.index, PollId::Pool(id.clone()));
+        let claims: BTreeMap<Key, Claim> = ledger
+            .services
+            .iter()
+            .filter_map(|key| Some((key.clone(), claim(&services.get(key)?.plan, id, index)?)))
+            .collect();
+
+        let mut order = None;
+        match index.catalog.balancer(&id.balancer) {
+            // With nobody to call, the pool keeps its targets, and the record waits for the Balancer's return.
+            None => {}
+            // Something else registers the pods now, and the targets are its to remove.
+            Some(balancer) if !balancer.registers() => ledger.record = Record::default(),
+            Some(balancer) => {
+                let present = Now {
+                    index,
+                    polls,
+                    poll: &poll,
+                    balancer,
+                };
+                ledger.record = ledger.record.advance(&claims, &present, desk.now);
+                order = ledger.order(&present);
+            }
+        }
+        let overlap_ends = ledger.record.overlap_ends().filter(|_| order.is_some());
+        overlap_ends.into_iter().for_each(|end| desk.wake_at(end));
+        if order.is_some() && claims.values().any(|claim| matches!(claim, Claim::Frozen)) {
+            desk.wake_at(after(desk.now, FROZEN_RECHECK));
+        }
+        polls.set_order(&poll, order, overlap_ends.is_some(), desk.agenda);
+
+        let is_saved = ledger.record == ledger.saved.0;
+        if !ledger.in_doubt {
+            desk.offer((!is_saved).then(|| Write::Record {
+                id: id.clone(),
+                record: ledger.record.clone(),
+                version: ledger.saved.1,
+            }));
+        }
+        let has_part = |key: &Key| {
+            ledger.record.0.contains_key(key)
+                || matches!(claims.get(key), Some(Claim::Targets { .. }))
+        };
+        for key in ledger.services.extract_if(.., |key| !has_part(key)) {
+            self.pools_by_service.remove(&key, id);
+        }
+        if ledger.services.is_empty()
+            && is_saved
+            && !ledger.in_doubt
+            && !desk.outbox.holds(desk.subject)
+        {
+            self.ledgers.remove(id);
+        }
+    }
+}
+
+impl Ledger {
+    fn set_saved(&mut self, record: Record, version: Option<u64>) {
+        self.recorded = record.entries().map(|entry| entry.1).collect();
+        self.saved = (record, version);
+    }
+
+    fn order(&mut self, present: &Now<'_>) -> Option<Order> {
+        let all: BTreeSet<SocketAddr> = self.record.entries().map(|entry| entry.1).collect();
+        let staying = self.record.staying();
+        self.recorded.retain(|address| all.contains(address));
+        self.proven = staying
+            .iter()
+            .copied()
+            .filter(|address| self.proven.contains(address) || present.is_healthy(*address))
+            .collect();
+
+        let mut order = Order {
+            leave: &all - &staying,
+            ..Order::default()
+        };
+        for (service, address, entry) in self.record.entries() {
+            if staying.contains(&address) && self.recorded.contains(&address) {
+                let is_ready = present
+                    .pod(&service.sibling(entry.pod.clone()))
+                    .is_some_and(|pod| pod.ready);
+                order.join.insert(
+                    address,
+                    if is_ready && self.proven.contains(&address) {
+                        Joining::Serving
+                    } else {
+                        Joining::New
+                    },
+                );
+            }
+        }
+        (order != Order::default()).then_some(order)
+    }
+}
+
+fn claim<'a>(plan: &'a Plan, id: &PoolId, index: &'a Index) -> Option<Claim<'a>> {
+    let service = &*plan.service;
+    let ports: Vec<_> = match &plan.judge {
+        Judge::Misconfigured(_) => return Some(Claim::Frozen),
+        Judge::Pools { balancer, routes }
+            if balancer.key.name == id.balancer && balancer.registers() =>
+        {
+            routes
+                .iter()
+                .filter(|route| route.pool == id.pool)
+                .map(|route| &route.port)
+                .collect()
+        }
+        _ => Vec::new(),
+    };
+    if ports.is_empty() {
+        return None;
+    }
+    let pods = index
+        .selected(service)
+        .filter(|pod| target::is_fit(service, pod));
+    let mut targets: Vec<_> = pods
+        .flat_map(|pod| {
+            ports
+                .iter()
+                .filter_map(move |port| Some((service.address_of(pod, port)?, pod)))
+        })
+        .collect();
+    // Pods on the host's network can share an address; the same one must stand for it each time.
+    targets.sort_unstable_by_key(|(address, pod)| (*address, pod.created, &pod.key.name));
+    Some(Claim::Targets { service, targets })
+}
+
+struct Now<'a> {
+    index: &'a Index,
+    polls: &'a Polls,
+    poll: &'a PollId,
+    balancer: &'a Balancer,
+}
+
+impl Present for Now<'_> {
+    fn pod(&self, key: &Key) -> Option<&Pod> {
+        self.index.pod(key).map(|pod| &**pod)
+    }
+
+    fn is_stranded(&self, pod: &Pod) -> bool {
+        self.index.is_stranded(pod)
+    }
+
+    fn is_healthy(&self, address: SocketAddr) -> bool {
+        let question = Question {
+            pool: "",
+            address,
+            since: Timestamp::MIN,
+            min_instances: self.balancer.spec.min_instances,
+        };
+        Verdict::of(self.polls.readings(self.poll), question).is_good()
+    }
+
+    fn is_removed(&self, address: SocketAddr) -> bool {
+        self.polls.has_removed(self.poll, address)
+    }
+}

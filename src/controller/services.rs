@@ -1,0 +1,158 @@
+//! Each Service's plan, the Events about what its author got wrong, and its early endpoints.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::agenda::Subject;
+use super::desk::Desk;
+use crate::clock::after;
+use crate::cluster::events::Event;
+use crate::cluster::index::Links;
+use crate::cluster::write::Write;
+use crate::model::early;
+use crate::model::gate::{PATIENCE, Reason};
+use crate::model::key::{Key, Name};
+use crate::model::plan::{Missing, Plan, namespace_problems};
+use crate::model::service::{Namespace, Service};
+use crate::wire::Wire;
+
+#[derive(Debug)]
+pub(super) struct Planned {
+    pub plan: Plan,
+    /// Since when its fault has been that something is missing.
+    pub missing_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Services {
+    planned: HashMap<Key, Planned>,
+    /// The Services that are annotated `targets-of`, by the Service that they name.
+    mirrors: Links<Key, Name>,
+    /// The problems that have had their Event, and the UID of the object that has them.
+    announced: HashMap<Subject, (Name, Vec<String>)>,
+}
+
+impl Services {
+    pub fn get(&self, key: &Key) -> Option<&Planned> {
+        self.planned.get(key)
+    }
+
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.planned.values().map(|planned| &planned.plan)
+    }
+
+    pub fn mirrors_of<'a>(&'a self, source: &'a Key) -> impl Iterator<Item = Key> + 'a {
+        self.mirrors
+            .get(source)
+            .map(|name| source.sibling(name.clone()))
+    }
+
+    pub fn review(&mut self, key: &Key, desk: &mut Desk<'_>) {
+        let catalog = &desk.index.catalog;
+        let old = self.planned.remove(key);
+        if let Some(source) = old
+            .as_ref()
+            .and_then(|old| old.plan.service.annotations.targets_of.clone())
+        {
+            self.mirrors.remove(&key.sibling(source), &key.name);
+        }
+        desk.agenda.add(Subject::Slices(key.clone()));
+        let Some(service) = catalog.service(key) else {
+            self.announced.remove(desk.subject);
+            return;
+        };
+        if let Some(source) = service.annotations.targets_of.clone() {
+            self.mirrors.add(key.sibling(source), key.name.clone());
+        }
+
+        let plan = Plan::new(catalog, service);
+        let missing = plan.fault().and_then(|fault| fault.missing);
+        let same_lack = old
+            .filter(|old| old.plan.service.uid == service.uid && old.plan.fault() == plan.fault());
+        let missing_since = missing.map(|_| {
+            same_lack
+                .and_then(|old| old.missing_since)
+                .unwrap_or(desk.now)
+        });
+        let mut problems = plan.problems(catalog);
+        // Another controller makes these pools, and needs a moment to.
+        if let (Some(Missing::DiscoveredPool), Some(since), Some(fault)) =
+            (missing, missing_since, plan.fault())
+            && !desk.has_come(after(since, PATIENCE))
+        {
+            problems.retain(|problem| *problem != fault.message);
+        }
+        self.announce::<Service>(key, &service.uid, problems, desk);
+        self.planned.insert(
+            key.clone(),
+            Planned {
+                plan,
+                missing_since,
+            },
+        );
+    }
+
+    pub fn review_namespace(&mut self, name: &str, desk: &mut Desk<'_>) {
+        let catalog = &desk.index.catalog;
+        match catalog.namespace(name) {
+            Some(namespace) => self.announce::<Namespace>(
+                &namespace.key,
+                &namespace.uid,
+                namespace_problems(catalog, namespace),
+                desk,
+            ),
+            None => drop(self.announced.remove(desk.subject)),
+        }
+    }
+
+    fn announce<W: Wire>(
+        &mut self,
+        key: &Key,
+        uid: &Name,
+        problems: Vec<String>,
+        desk: &mut Desk<'_>,
+    ) {
+        let known = self
+            .announced
+            .remove(desk.subject)
+            .filter(|known| known.0 == *uid)
+            .unwrap_or_default()
+            .1;
+        for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+            desk.announce(Event::warning::<W>(
+                key,
+                uid.clone(),
+                Reason::Misconfigured.as_str(),
+                problem.clone(),
+            ));
+        }
+        if !problems.is_empty() {
+            self.announced
+                .insert(desk.subject.clone(), (uid.clone(), problems));
+        }
+    }
+}
+
+/// Keeps a Service's early endpoints equal to its source's targets, and removes those that nobody asks for.
+pub(super) fn review_slices(key: &Key, desk: &mut Desk<'_>) {
+    let index = desk.index;
+    let mirror = index.catalog.service(key);
+    let source = mirror.and_then(|mirror| early::source(&index.catalog, mirror).ok()?);
+    let wanted = mirror.zip(source).map(|(mirror, source)| {
+        let pods = index.selected(source).map(|pod| {
+            (
+                pod,
+                pod.node.as_deref().and_then(|name| index.node(name)),
+                index.is_stranded(pod),
+            )
+        });
+        early::wanted(mirror, source, pods)
+    });
+    let edits = early::edits(
+        mirror.map_or("", |mirror| &mirror.uid),
+        index.slices_of(key),
+        wanted.unwrap_or_default(),
+    );
+    desk.offer((!edits.is_empty()).then(|| Write::Slices(mirror.cloned(), edits)));
+}

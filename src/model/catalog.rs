@@ -1,0 +1,272 @@
+//! Everything that users and administrators wrote: all that an admission needs, and no pods.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::annotations::{Annotations, Choice};
+use super::balancer::Balancer;
+use super::discovery::Binding;
+use super::key::{Key, Name};
+use super::labels::Labels;
+use super::names::ARGO_HASH;
+use super::selector_index::SelectorIndex;
+use super::service::{Namespace, Service};
+
+const DEFAULT_DRAIN: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    home: Name,
+    spaces: HashMap<Name, Space>,
+    balancers: HashMap<Name, Arc<Balancer>>,
+}
+
+/// The contents of one namespace.
+#[derive(Clone, Debug, Default)]
+struct Space {
+    namespace: Option<Arc<Namespace>>,
+    services: HashMap<Name, Arc<Service>>,
+    selectors: SelectorIndex,
+    bindings: BTreeMap<(Cloud, Name), Arc<Binding>>,
+}
+
+/// Whose controller made a [`Binding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cloud {
+    Aws,
+    Gcp,
+}
+
+/// A Service's annotations, over its Namespace's, over the defaults.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub balancer: Choice,
+    /// The balancer is the Namespace's default.
+    pub inherited: bool,
+    pub settle: Duration,
+    pub timeout: Option<Duration>,
+    /// Whole seconds; 0 for none.
+    pub drain: u64,
+    pub probe_path: Option<Result<Name, String>>,
+}
+
+/// What the Services of a namespace ask for a pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wants {
+    /// The Services that gate it, by name.
+    pub gates: Vec<Name>,
+    /// The longest drain, in seconds.
+    pub drain: u64,
+}
+
+impl Catalog {
+    /// `home` is readygate's own namespace, which can never opt in.
+    pub fn new(home: &str) -> Self {
+        Self {
+            home: home.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Stores a Namespace, or with `None` forgets it.
+    pub fn set_namespace(&mut self, key: &Key, namespace: Option<Arc<Namespace>>) {
+        self.edit(&key.name, |space| space.namespace = namespace);
+    }
+
+    pub fn set_service(&mut self, key: &Key, service: Option<Arc<Service>>) {
+        self.edit(&key.namespace, |space| {
+            if let Some(old) = space.services.remove(&key.name) {
+                space.selectors.remove(&old);
+            }
+            if let Some(service) = service {
+                space.selectors.insert(&service);
+                space.services.insert(key.name.clone(), service);
+            }
+        });
+    }
+
+    pub fn set_binding(&mut self, cloud: Cloud, key: &Key, binding: Option<Arc<Binding>>) {
+        let slot = (cloud, key.name.clone());
+        self.edit(&key.namespace, |space| match binding {
+            Some(binding) => space.bindings.insert(slot, binding),
+            None => space.bindings.remove(&slot),
+        });
+    }
+
+    pub fn set_balancer(&mut self, key: &Key, balancer: Option<Arc<Balancer>>) {
+        match balancer {
+            Some(balancer) => self.balancers.insert(key.name.clone(), balancer),
+            None => self.balancers.remove(&key.name),
+        };
+    }
+
+    fn edit<T>(&mut self, namespace: &Name, change: impl FnOnce(&mut Space) -> T) -> T {
+        let space = self.spaces.entry(namespace.clone()).or_default();
+        let result = change(space);
+        if space.namespace.is_none() && space.services.is_empty() && space.bindings.is_empty() {
+            self.spaces.remove(namespace);
+        }
+        result
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Arc<Namespace>> {
+        self.spaces.get(name)?.namespace.as_ref()
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Namespace>> {
+        self.spaces
+            .values()
+            .filter_map(|space| space.namespace.as_ref())
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Arc<Service>> {
+        self.spaces.get(&key.namespace)?.services.get(&key.name)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
+        self.spaces
+            .values()
+            .flat_map(|space| space.services.values())
+    }
+
+    pub fn services_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<Service>> {
+        self.spaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|space| space.services.values())
+    }
+
+    pub fn balancer(&self, name: &str) -> Option<&Arc<Balancer>> {
+        self.balancers.get(name)
+    }
+
+    pub fn balancers(&self) -> impl Iterator<Item = &Arc<Balancer>> {
+        self.balancers.values()
+    }
+
+    pub fn binding(&self, cloud: Cloud, key: &Key) -> Option<&Arc<Binding>> {
+        self.spaces
+            .get(&key.namespace)?
+            .bindings
+            .get(&(cloud, key.name.clone()))
+    }
+
+    /// The bindings that refer to a Service, in name order.
+    pub fn bindings<'a>(
+        &'a self,
+        cloud: Cloud,
+        service: &'a Key,
+    ) -> impl Iterator<Item = &'a Arc<Binding>> {
+        let all = self
+            .spaces
+            .get(&service.namespace)
+            .into_iter()
+            .flat_map(|space| &space.bindings);
+        all.filter(move |((of, _), binding)| *of == cloud && binding.service == service.name)
+            .map(|entry| entry.1)
+    }
+
+    /// Whether injection and gates are on in a namespace.
+    pub fn is_enabled(&self, namespace: &str) -> bool {
+        !self.is_off_limits(namespace)
+            && self.namespace(namespace).is_some_and(|known| known.enabled)
+    }
+
+    /// The namespaces that the webhook never matches.
+    fn is_off_limits(&self, namespace: &str) -> bool {
+        namespace == "kube-system" || namespace == &*self.home
+    }
+
+    /// Whether the webhook must leave a namespace's objects alone. One too new to be known here has
+    /// passed the webhook's own selector, so it has opted in.
+    pub fn has_opted_out(&self, namespace: &str) -> bool {
+        self.is_off_limits(namespace)
+            || self
+                .namespace(namespace)
+                .is_some_and(|known| !known.enabled)
+    }
+
+    pub fn kueue_groups(&self, namespace: &str) -> bool {
+        self.namespace(namespace)
+            .is_some_and(|known| known.annotations.kueue_groups)
+    }
+
+    fn candidates<'a>(
+        &'a self,
+        namespace: &str,
+        labels: &'a Labels,
+    ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
+        self.spaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|space| space.selectors.candidates(labels))
+    }
+
+    /// The Services that select a pod with these labels.
+    pub fn selecting<'a>(
+        &'a self,
+        namespace: &str,
+        labels: &'a Labels,
+    ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
+        self.candidates(namespace, labels)
+            .filter(|service| service.selector.selects(labels))
+    }
+
+    /// What a new pod with these labels gets, if its namespace is enabled and it is not exempt.
+    pub fn wants(&self, namespace: &str, labels: &Labels) -> Wants {
+        let mut wants = Wants::default();
+        for service in self.candidates(namespace, labels) {
+            let selected = service.selector.selects(labels);
+            if !selected && !service.selector.selects_ignoring(labels, ARGO_HASH) {
+                continue;
+            }
+            let settings = self.settings(service);
+            wants.drain = wants.drain.max(settings.drain);
+            if selected && settings.balancer != Choice::None {
+                wants.gates.push(service.key.name.clone());
+            }
+        }
+        wants.gates.sort_unstable();
+        wants.gates.dedup();
+        wants
+    }
+
+    pub fn settings(&self, service: &Service) -> Settings {
+        let none = Annotations::default();
+        let takes_defaults = !service.headless && !service.selector.is_empty();
+        let namespace = self
+            .namespace(&service.key.namespace)
+            .filter(|_| takes_defaults);
+        let (own, defaults) = (
+            &service.annotations,
+            namespace.map_or(&none, |known| &known.annotations),
+        );
+
+        let balancer = own
+            .balancer
+            .as_ref()
+            .or(defaults.balancer.as_ref())
+            .cloned()
+            .unwrap_or(Choice::None);
+        let usual_drain = defaults
+            .drain
+            .or((balancer != Choice::None).then_some(DEFAULT_DRAIN));
+        let drain = own
+            .drain
+            .or(usual_drain.filter(|_| !service.tolerates_unready()))
+            .unwrap_or_default();
+        Settings {
+            balancer,
+            inherited: own.balancer.is_none(),
+            settle: own.settle.or(defaults.settle).unwrap_or_default(),
+            timeout: own.timeout.or(defaults.timeout).flatten(),
+            drain: drain.as_secs() + u64::from(drain.subsec_nanos() > 0),
+            probe_path: own
+                .probe_path
+                .as_ref()
+                .or(defaults.probe_path.as_ref())
+                .cloned(),
+        }
+    }
+}

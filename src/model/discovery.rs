@@ -1,0 +1,25 @@
+//! Pools that another controller made for a Service.
+
+use std::collections::BTreeSet;
+
+use super::key::{Key, Name};
+
+/// A pool that serves one port of a Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Discovered {
+    /// The Service port's name or number.
+    pub port: String,
+    pub pool: Name,
+    pub zones: BTreeSet<String>,
+}
+
+/// The AWS Load Balancer Controller's `TargetGroupBinding`, or GKE's `ServiceNetworkEndpointGroup`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub key: Key,
+    pub service: Name,
+    /// `None` while it is being deleted, or does not name its pool yet.
+    pub pool: Option<Discovered>,
+    /// Its targets are nodes, so its health says nothing of a pod.
+    pub instance_targets: bool,
+}

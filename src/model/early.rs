@@ -1,0 +1,224 @@
+//! Early endpoints: EndpointSlices that list another Service's targets before they are Ready.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::annotations::problem;
+use super::catalog::Catalog;
+use super::key::{Key, Name};
+use super::pod::Pod;
+use super::service::{Family, Node, Port, Protocol, Service};
+use super::target;
+
+const SLICE_SIZE: usize = 100;
+
+/// An EndpointSlice that readygate manages.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub key: Key,
+    /// The `resourceVersion`.
+    pub version: u64,
+    pub service: Name,
+    /// The UID of the Service that owns it.
+    pub owner: Option<Name>,
+    pub shape: Shape,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// What the endpoints of one slice have in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub family: Family,
+    pub ports: Vec<SlicePort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SlicePort {
+    #[serde(default)]
+    pub name: Name,
+    pub port: u16,
+    #[serde(default)]
+    pub protocol: Protocol,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app_protocol: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub ip: IpAddr,
+    pub pod: Name,
+    pub uid: Name,
+    pub node: Option<Name>,
+    pub zone: Option<Name>,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+}
+
+/// Endpoints by shape, then by their pod's name.
+pub type Wanted = BTreeMap<Shape, BTreeMap<Name, Endpoint>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Create(Shape, Vec<Endpoint>),
+    Replace(Arc<Slice>, Vec<Endpoint>),
+    Delete(Arc<Slice>),
+}
+
+/// The Service whose targets `mirror` asks for, if it asks. The error is for its author.
+pub fn source<'a>(
+    catalog: &'a Catalog,
+    mirror: &Service,
+) -> Result<Option<&'a Arc<Service>>, String> {
+    let Some(name) = &mirror.annotations.targets_of else {
+        return Ok(None);
+    };
+    let refuse = |why| Err(problem("readygate.io/targets-of", name, why));
+    if !mirror.selector.is_empty() || mirror.external_name {
+        return refuse(
+            "ignored; expected on a Service that has no selector and is not ExternalName",
+        );
+    }
+    match catalog.service(&mirror.key.sibling(name.clone())) {
+        Some(source) if !source.selector.is_empty() => Ok(Some(source)),
+        Some(_) => {
+            refuse("that Service has no selector; expected the Service that selects the pods")
+        }
+        None => refuse("no such Service; expected the name of a Service in this namespace"),
+    }
+}
+
+/// The source's port that a mirror's port stands for; failing that, its own `targetPort` applies.
+fn counterpart<'a>(port: &'a Port, mirror: &Service, source: &'a Service) -> &'a Port {
+    let alike = || {
+        source
+            .ports
+            .iter()
+            .filter(|theirs| theirs.protocol == port.protocol)
+    };
+    let both_have_one = mirror.ports.len() == 1 && source.ports.len() == 1;
+    let by_name = alike().find(|theirs| theirs.name == port.name);
+    by_name
+        .or_else(|| alike().find(|theirs| theirs.number == port.number || both_have_one))
+        .unwrap_or(port)
+}
+
+/// The endpoints of `mirror`, from the pods that `source` selects, each with its Node and whether that is down.
+pub fn wanted<'a>(
+    mirror: &Service,
+    source: &Service,
+    pods: impl Iterator<Item = (&'a Pod, Option<&'a Node>, bool)>,
+) -> Wanted {
+    let (mut targets, others): (Vec<_>, Vec<_>) =
+        pods.partition(|(pod, ..)| target::is_fit(source, pod));
+    target::spare_the_last(&mut targets, |target| target.2);
+    let draining = others
+        .into_iter()
+        .filter(|(pod, _, stranded)| pod.terminating && !pod.finished() && !stranded);
+
+    let families = if mirror.families.is_empty() {
+        &source.families
+    } else {
+        &mirror.families
+    };
+    let mut wanted = Wanted::new();
+    for (pod, node, _) in targets.into_iter().chain(draining) {
+        let slice_port = |port: &Port| {
+            let number = counterpart(port, mirror, source).on(pod)?;
+            Some(SlicePort {
+                name: port.name.clone(),
+                port: number,
+                protocol: port.protocol,
+                app_protocol: port.app_protocol.clone(),
+            })
+        };
+        let ports: Vec<_> = mirror.ports.iter().filter_map(slice_port).collect();
+        if ports.is_empty() && !mirror.ports.is_empty() {
+            continue;
+        }
+        for &family in families {
+            let Some(ip) = family.ip_of(pod) else {
+                continue;
+            };
+            let endpoint = Endpoint {
+                ip,
+                pod: pod.key.name.clone(),
+                uid: pod.uid.clone(),
+                node: pod.node.as_deref().map(Name::from),
+                zone: node.and_then(|node| node.zone.clone()),
+                ready: target::is_fit(source, pod),
+                serving: !pod.terminating
+                    || (pod.containers_ready.is_some() && !pod.waits_for_group()),
+                terminating: pod.terminating,
+            };
+            wanted
+                .entry(Shape {
+                    family,
+                    ports: ports.clone(),
+                })
+                .or_default()
+                .insert(pod.key.name.clone(), endpoint);
+        }
+    }
+    wanted
+}
+
+/// The fewest edits that turn `slices` into `wanted`. No endpoint moves between slices, and whatever
+/// adds comes before whatever deletes, so a reader never sees a gap.
+pub fn edits<'a>(
+    owner: &str,
+    slices: impl Iterator<Item = &'a Arc<Slice>>,
+    mut wanted: Wanted,
+) -> Vec<Edit> {
+    let mut kept: Vec<(&Arc<Slice>, Vec<Endpoint>)> = Vec::new();
+    let mut deletions = Vec::new();
+    for slice in slices {
+        match wanted
+            .get_mut(&slice.shape)
+            .filter(|_| slice.owner.as_deref() == Some(owner))
+        {
+            Some(rest) => kept.push((
+                slice,
+                slice
+                    .endpoints
+                    .iter()
+                    .filter_map(|endpoint| rest.remove(&endpoint.pod))
+                    .collect(),
+            )),
+            None => deletions.push(Edit::Delete(slice.clone())),
+        }
+    }
+    // Newcomers go first into the slices that are being rewritten anyway.
+    kept.sort_by_key(|(slice, endpoints)| slice.endpoints == *endpoints);
+    let mut replacements = Vec::new();
+    for (slice, mut endpoints) in kept {
+        if let Some(rest) = wanted.get_mut(&slice.shape) {
+            let room = SLICE_SIZE.saturating_sub(endpoints.len());
+            endpoints.extend(
+                std::iter::from_fn(|| rest.pop_first())
+                    .take(room)
+                    .map(|entry| entry.1),
+            );
+        }
+        if endpoints.is_empty() {
+            deletions.push(Edit::Delete(slice.clone()));
+        } else if endpoints != slice.endpoints {
+            replacements.push(Edit::Replace(slice.clone(), endpoints));
+        }
+    }
+    let mut edits = Vec::new();
+    for (shape, rest) in wanted {
+        let rest: Vec<_> = rest.into_values().collect();
+        edits.extend(
+            rest.chunks(SLICE_SIZE)
+                .map(|chunk| Edit::Create(shape.clone(), chunk.to_vec())),
+        );
+    }
+    edits
+        .into_iter()
+        .chain(replacements)
+        .chain(deletions)
+        .collect()
+}

@@ -1,0 +1,205 @@
+//! Pod groups: who is a member, and whether enough of them are ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::annotations::problem;
+use super::gate::{Decision, Reason};
+use super::key::Name;
+use super::labels::Labels;
+use super::names::{self, GROUP, GROUP_BY, GROUP_SIZE, KUEUE_GROUP, KUEUE_SIZE};
+use super::pod::{Phase, Pod};
+use crate::api::group::Succeeded;
+
+/// How many of the missing a message names.
+const NAMED: usize = 5;
+
+/// What a pod's labels and annotations say of a group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Membership {
+    /// The group as the pod names it; empty if it names none.
+    pub group: Name,
+    /// The name of the group's ReadinessGroup; empty if it names none.
+    pub object: Name,
+    /// A member without one counts towards the group, and gets no gate.
+    pub size: Option<u32>,
+    /// It is a member by Kueue's keys, which count only where the Namespace says so.
+    pub by_kueue: bool,
+    pub problem: Option<String>,
+    /// The StatefulSet that owns the pod.
+    pub stateful_set: Option<Name>,
+}
+
+impl Membership {
+    /// `None` for the pods, nearly all, that say nothing of groups.
+    pub fn read<'a>(
+        labels: &'a Labels,
+        annotation: impl Fn(&str) -> Option<&'a str>,
+    ) -> Option<Self> {
+        let label = annotation(GROUP_BY).map_or(GROUP, str::trim);
+        let own = (labels.get(label), annotation(GROUP_SIZE));
+        let kueue = (
+            annotation(KUEUE_GROUP).or_else(|| labels.get(KUEUE_GROUP)),
+            annotation(KUEUE_SIZE),
+        );
+        let by_kueue = own.1.is_none() && (kueue.1.is_some() || own.0.is_none());
+        let ((group, written), name_key, size_key) = if by_kueue {
+            (kueue, KUEUE_GROUP, KUEUE_SIZE)
+        } else {
+            (own, label, GROUP_SIZE)
+        };
+        let group = group.filter(|group| !group.is_empty());
+        group.or(written)?;
+
+        let size = written
+            .and_then(|size| size.trim().parse::<i32>().ok())
+            .filter(|size| *size > 0);
+        let problem = written.and_then(|written| match (group, size) {
+            (_, None) => Some(problem(size_key, written, "expected a positive whole number; the pod gets no group gate")),
+            (None, _) => {
+                let label = names::one_line(name_key, 100);
+                Some(problem(size_key, written, &format!("expected with the label {label}, which names the group; the pod gets no group gate")))
+            }
+            _ => None,
+        });
+        let object = group.map(|group| {
+            if names::is_object_name(group) {
+                group.to_owned()
+            } else {
+                names::derived(group)
+            }
+        });
+        Some(Self {
+            group: names::one_line(group.unwrap_or_default(), 253).into(),
+            object: object.unwrap_or_default().into(),
+            size: group.and(size).map(i32::unsigned_abs),
+            by_kueue,
+            problem,
+            stateful_set: None,
+        })
+    }
+
+    /// Whether it means anything, given the Namespace's `kueue-groups`.
+    pub fn counts(&self, kueue_groups: bool) -> bool {
+        kueue_groups || !self.by_kueue
+    }
+}
+
+/// The state of a group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tally {
+    pub group: Name,
+    /// Every size that a member asks for. The largest wins.
+    pub sizes: BTreeSet<u32>,
+    pub size: u32,
+    pub ready: u32,
+    pub message: String,
+    /// At most `size` of them, so that churn does not make it grow.
+    pub succeeded: Vec<Succeeded>,
+}
+
+impl Tally {
+    /// Counts `members`, each with whether its Node is down. `None` if none of them gives a size.
+    pub fn of(members: &[(&Pod, bool)], remembered: &[Succeeded]) -> Option<Self> {
+        let memberships = || members.iter().filter_map(|(pod, _)| pod.group.as_deref());
+        let sizes: BTreeSet<u32> = memberships()
+            .filter_map(|membership| membership.size)
+            .collect();
+        let (size, group) = (*sizes.last()?, memberships().next()?.group.clone());
+
+        let mut succeeded: BTreeMap<&str, &str> = remembered
+            .iter()
+            .map(|member| (&*member.name, &*member.uid))
+            .collect();
+        let (mut running, mut missing) = (0, Vec::new());
+        for &(pod, stranded) in members {
+            let name = &*pod.key.name;
+            if pod.phase == Phase::Succeeded || succeeded.get(name) == Some(&&*pod.uid) {
+                succeeded.insert(name, &pod.uid);
+                continue;
+            }
+            // A new pod under the name of one that succeeded is that member again, not one more.
+            succeeded.remove(name);
+            match absence(pod, stranded) {
+                Some(why) => missing.push((name, why)),
+                None => running += 1,
+            }
+        }
+        let ready = u32::try_from(running + succeeded.len()).unwrap_or(u32::MAX);
+        let message = if ready >= size {
+            format!("group {group} has its {size} members")
+        } else {
+            let mut names: Vec<String> = missing
+                .iter()
+                .take(NAMED)
+                .map(|(name, why)| format!("{name} ({why})"))
+                .collect();
+            if missing.len() > NAMED {
+                names.push(format!("{} more that are not ready", missing.len() - NAMED));
+            }
+            match ((size - ready) as usize).saturating_sub(missing.len()) {
+                0 => {}
+                1 => names.push("1 that does not exist yet".into()),
+                absent => names.push(format!("{absent} that do not exist yet")),
+            }
+            format!(
+                "group {group} has {ready} of {size} members ready; missing: {}",
+                names.join(", ")
+            )
+        };
+        let succeeded = succeeded.into_iter().take(size as usize);
+        let succeeded = succeeded
+            .map(|(name, uid)| Succeeded {
+                name: name.into(),
+                uid: uid.into(),
+            })
+            .collect();
+        Some(Self {
+            group,
+            sizes,
+            size,
+            ready,
+            message,
+            succeeded,
+        })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.ready >= self.size
+    }
+}
+
+fn absence(pod: &Pod, stranded: bool) -> Option<&'static str> {
+    if pod.terminating {
+        Some("terminating")
+    } else if pod.finished() {
+        Some("failed")
+    } else if stranded {
+        Some("its Node is NotReady")
+    } else {
+        pod.containers_ready
+            .is_none()
+            .then_some("containers not ready")
+    }
+}
+
+/// The group gate of `pod`. `tally` is `None` when the pod is in no group that has a size.
+pub fn decide(pod: &Pod, namespace_enabled: bool, tally: Option<&Tally>) -> Option<Decision> {
+    // A release is final, or the controller would undo `readygate release` at once.
+    let condition = pod.group_gate()?.condition.as_ref();
+    if pod.is_leaving()
+        || condition.is_some_and(|condition| {
+            condition.open && *condition.reason == *Reason::Released.as_str()
+        })
+    {
+        return None;
+    }
+    Some(match tally {
+        _ if !namespace_enabled => Decision::new(
+            Reason::Released,
+            format!("the namespace lacks the label {}=enabled", names::INJECT),
+        ),
+        None => Decision::new(Reason::Released, "the pod has left its group"),
+        Some(tally) if tally.is_complete() => Decision::new(Reason::GroupReady, &tally.message),
+        Some(tally) => Decision::new(Reason::GroupIncomplete, &tally.message),
+    })
+}

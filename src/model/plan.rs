@@ -1,0 +1,311 @@
+//! Who judges a Service's pods, and in which pools: its settings, checked against its Balancer.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::annotations::{Choice, Pools, problem};
+use super::balancer::Balancer;
+use super::catalog::{Catalog, Cloud, Settings};
+use super::discovery::Discovered;
+use super::key::Name;
+use super::pod::Pod;
+use super::service::{Namespace, Port, Protocol, Service};
+use super::{early, pool_name};
+use crate::api::balancer::Kind;
+
+const BALANCER: &str = "readygate.io/balancer";
+const POOL: &str = "readygate.io/pool";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub service: Arc<Service>,
+    pub settings: Settings,
+    pub judge: Judge,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Judge {
+    Nobody,
+    Probe {
+        path: Option<Name>,
+    },
+    Pools {
+        balancer: Arc<Balancer>,
+        routes: Vec<Route>,
+    },
+    Misconfigured(Fault),
+}
+
+/// A Service port and a pool that serves it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub port: Port,
+    pub pool: Name,
+    pub zones: BTreeSet<String>,
+    /// The TargetGroupBinding that it came from.
+    pub binding: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub message: String,
+    pub missing: Option<Missing>,
+}
+
+/// Something that a gate would wait for in vain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missing {
+    Balancer,
+    DiscoveredPool,
+    DefaultPool,
+}
+
+impl Fault {
+    fn new(message: String) -> Self {
+        Self {
+            message,
+            missing: None,
+        }
+    }
+
+    fn missing(missing: Missing, message: String) -> Self {
+        Self {
+            message,
+            missing: Some(missing),
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(catalog: &Catalog, service: &Arc<Service>) -> Self {
+        let settings = catalog.settings(service);
+        let judge = match &settings.balancer {
+            Choice::None => Ok(Judge::Nobody),
+            Choice::Probe => match settings.probe_path.clone().transpose() {
+                Ok(path) => Ok(Judge::Probe { path }),
+                Err(problem) => Err(Fault::new(problem)),
+            },
+            Choice::Balancer(name) => pools(catalog, service, &settings, name),
+        };
+        let judge = judge.unwrap_or_else(Judge::Misconfigured);
+        Self {
+            service: service.clone(),
+            settings,
+            judge,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        match &self.judge {
+            Judge::Misconfigured(fault) => Some(fault),
+            _ => None,
+        }
+    }
+
+    /// The Service's pool follows from a Namespace's default: nobody asked for it by name.
+    pub fn pool_is_a_default(&self) -> bool {
+        self.settings.inherited && self.service.annotations.pool.is_none()
+    }
+
+    /// Whether the judge has any port to look at on this pod.
+    pub fn has_port_for(&self, pod: &Pod) -> bool {
+        let mut ports = self.service.ports.iter();
+        match &self.judge {
+            Judge::Pools { routes, .. } => routes.iter().any(|route| route.port.on(pod).is_some()),
+            Judge::Probe { .. } => {
+                ports.any(|port| port.protocol == Protocol::Tcp && port.on(pod).is_some())
+            }
+            Judge::Nobody | Judge::Misconfigured(_) => ports.any(|port| port.on(pod).is_some()),
+        }
+    }
+
+    /// What the Service's author should be told.
+    pub fn problems(&self, catalog: &Catalog) -> Vec<String> {
+        let service = &self.service;
+        let mut problems = service.annotations.problems.clone();
+        if let Some(fault) = self.fault()
+            && !problems.contains(&fault.message)
+        {
+            problems.push(fault.message.clone());
+        }
+        if self.judge != Judge::Nobody && service.selector.is_empty() {
+            problems.push(format!("{BALANCER} does nothing on a Service without a selector; put it on the Service that selects the pods"));
+        }
+        problems.extend(early::source(catalog, service).err());
+        problems
+    }
+}
+
+/// What a Namespace's author should be told.
+pub fn namespace_problems(catalog: &Catalog, namespace: &Namespace) -> Vec<String> {
+    let mut problems = namespace.annotations.problems.clone();
+    if let Some(Choice::Balancer(name)) = &namespace.annotations.balancer
+        && catalog.balancer(name).is_none()
+    {
+        problems.push(no_such_balancer(name));
+    }
+    problems
+}
+
+fn no_such_balancer(name: &str) -> String {
+    problem(
+        BALANCER,
+        name,
+        "no such Balancer; expected a Balancer's name, probe or none",
+    )
+}
+
+fn pools(
+    catalog: &Catalog,
+    service: &Service,
+    settings: &Settings,
+    name: &str,
+) -> Result<Judge, Fault> {
+    let balancer = catalog
+        .balancer(name)
+        .ok_or_else(|| Fault::missing(Missing::Balancer, no_such_balancer(name)))?;
+    let kind = balancer
+        .spec
+        .kind()
+        .ok_or_else(|| Fault::new(format!("Balancer {name} must set exactly one kind")))?;
+    let namespace = &service.key.namespace;
+    let routes = match (&service.annotations.pool, kind) {
+        (Some(Err(problem)), _) => return Err(Fault::new(problem.clone())),
+        (Some(Ok(Pools::Bare(pool))), _) => bare(service, pool.clone())?,
+        (Some(Ok(Pools::ByPort(pairs))), _) => by_port(service, pairs)?,
+        (None, Kind::Aws(_)) if !balancer.registers() => discovered(catalog, Cloud::Aws, service)?,
+        (None, Kind::Gcp(_)) => discovered(catalog, Cloud::Gcp, service)?,
+        (None, _) => {
+            let pool = format!("{namespace}_{}", service.key.name);
+            if let Err(accepted) = pool_name::check(kind, &pool) {
+                let message = format!(
+                    "{POOL} is not set, and Balancer {name} has no default pool; expected {accepted}"
+                );
+                return Err(Fault {
+                    message,
+                    missing: settings.inherited.then_some(Missing::DefaultPool),
+                });
+            }
+            bare(service, pool.into())?
+        }
+    };
+    for Route { pool, .. } in &routes {
+        pool_name::check(kind, pool)
+            .map_err(|accepted| Fault::new(problem(POOL, pool, &format!("expected {accepted}"))))?;
+        if !balancer.allows(namespace, pool) {
+            let allowed = balancer.allowed_pools(namespace);
+            let allowed = if allowed.is_empty() {
+                "no pool".into()
+            } else {
+                allowed.join(", ")
+            };
+            let what =
+                format!("not allowed; Balancer {name} lets namespace {namespace} use {allowed}");
+            return Err(Fault::new(problem(POOL, pool, &what)));
+        }
+    }
+    Ok(Judge::Pools {
+        balancer: balancer.clone(),
+        routes,
+    })
+}
+
+fn route(port: &Port, pool: &Name) -> Route {
+    Route {
+        port: port.clone(),
+        pool: pool.clone(),
+        zones: BTreeSet::new(),
+        binding: None,
+    }
+}
+
+fn port_list(service: &Service) -> String {
+    let show = |port: &Port| {
+        if port.name.is_empty() {
+            port.number.to_string()
+        } else {
+            port.name.to_string()
+        }
+    };
+    service
+        .ports
+        .iter()
+        .map(show)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn bare(service: &Service, pool: Name) -> Result<Vec<Route>, Fault> {
+    if service.ports.len() > 1 {
+        let what = format!(
+            "ambiguous, as the Service has the ports {}; expected PORT=POOL,PORT=POOL",
+            port_list(service)
+        );
+        return Err(Fault::new(problem(POOL, &pool, &what)));
+    }
+    Ok(service
+        .ports
+        .iter()
+        .map(|port| route(port, &pool))
+        .collect())
+}
+
+fn by_port(service: &Service, pairs: &[(String, Name)]) -> Result<Vec<Route>, Fault> {
+    let mut routes = Vec::new();
+    for (port, pool) in pairs {
+        let before = routes.len();
+        routes.extend(service.ports_called(port).map(|port| route(port, pool)));
+        if routes.len() == before {
+            let what = format!(
+                "the Service has no such port; expected one of {}",
+                port_list(service)
+            );
+            return Err(Fault::new(problem(POOL, &format!("{port}={pool}"), &what)));
+        }
+    }
+    Ok(routes)
+}
+
+fn discovered(catalog: &Catalog, cloud: Cloud, service: &Service) -> Result<Vec<Route>, Fault> {
+    let mut found: Vec<(&Discovered, Option<Name>)> = Vec::new();
+    for binding in catalog.bindings(cloud, &service.key) {
+        let Some(pool) = &binding.pool else { continue };
+        if binding.instance_targets {
+            let name = &binding.key.name;
+            return Err(Fault::new(format!(
+                "TargetGroupBinding {name} has instance targets, which say nothing of a pod; expected targetType ip"
+            )));
+        }
+        found.push((
+            pool,
+            (cloud == Cloud::Aws).then(|| binding.key.name.clone()),
+        ));
+    }
+    if cloud == Cloud::Gcp {
+        let reported: Vec<&Discovered> = found.iter().map(|entry| entry.0).collect();
+        let others = service
+            .negs
+            .iter()
+            .filter(|neg| reported.iter().all(|known| known.port != neg.port));
+        found.extend(others.map(|neg| (neg, None)));
+    }
+    // A binding for a port that the Service has lost is about to be deleted, and gets no targets.
+    let mut routes = Vec::new();
+    for (Discovered { port, pool, zones }, binding) in found {
+        let ports = service.ports_called(port);
+        routes.extend(ports.map(|port| Route {
+            zones: zones.clone(),
+            binding: binding.clone(),
+            ..route(port, pool)
+        }));
+    }
+    if routes.is_empty() {
+        let what = match cloud {
+            Cloud::Aws => "no TargetGroupBinding refers to a port of",
+            Cloud::Gcp => "GKE reports no network endpoint group for",
+        };
+        let message = format!("{POOL} is not set, and {what} Service {}", service.key.name);
+        return Err(Fault::missing(Missing::DiscoveredPool, message));
+    }
+    Ok(routes)
+}

@@ -1,0 +1,150 @@
+//! The little that readygate keeps of a pod. There is one for every pod in the cluster.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::group::Membership;
+use super::key::{Key, Name};
+use super::labels::Labels;
+use super::names;
+use super::service::Protocol;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Name,
+    /// The `resourceVersion`.
+    pub version: u64,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub node: Option<Box<str>>,
+    pub ips: Box<[IpAddr]>,
+    pub ports: Box<[NamedPort]>,
+    pub phase: Phase,
+    pub terminating: bool,
+    /// Since when it is `ContainersReady`.
+    pub containers_ready: Option<Timestamp>,
+    pub ready: bool,
+    /// readygate's gates only, each once.
+    pub gates: Box<[Gate]>,
+    /// The webhook passes over it: it opted out, or is a mirror pod.
+    pub exempt: bool,
+    /// Every regular container has a `preStop` hook, or the grace period leaves no time for one.
+    pub hooked: bool,
+    pub group: Option<Box<Membership>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedPort {
+    pub name: Box<str>,
+    pub number: u16,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Alive,
+    /// It did its work.
+    Succeeded,
+    /// It failed, or was told to stop. Kubernetes calls the latter Succeeded when the exit code is 0.
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    /// The condition type.
+    pub name: Name,
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub open: bool,
+    pub since: Option<Timestamp>,
+    pub reason: Box<str>,
+    /// Kept only while the gate is closed.
+    pub message: Box<str>,
+}
+
+impl Gate {
+    pub fn is_open(&self) -> bool {
+        self.condition
+            .as_ref()
+            .is_some_and(|condition| condition.open)
+    }
+
+    /// The Service's name, or `None` for the group gate.
+    pub fn service(&self) -> Option<&str> {
+        self.name.strip_prefix(names::SERVICE_GATE)
+    }
+}
+
+impl Pod {
+    pub fn finished(&self) -> bool {
+        self.phase != Phase::Alive
+    }
+
+    /// Terminating or finished: its gates are never written again.
+    pub fn is_leaving(&self) -> bool {
+        self.terminating || self.finished()
+    }
+
+    pub fn service_gate(&self, service: &str) -> Option<&Gate> {
+        self.gates
+            .iter()
+            .find(|gate| gate.service() == Some(service))
+    }
+
+    pub fn group_gate(&self) -> Option<&Gate> {
+        self.gates.iter().find(|gate| &*gate.name == names::GROUP)
+    }
+
+    /// The ReadinessGroup of the group that it names.
+    pub fn group_key(&self) -> Option<Key> {
+        let membership = self
+            .group
+            .as_ref()
+            .filter(|membership| !membership.object.is_empty())?;
+        Some(self.key.sibling(membership.object.clone()))
+    }
+
+    /// Whether the webhook should have given it a gate of a gated Service that selects it, and did not.
+    pub fn missed_gate(&self, service: &str) -> bool {
+        !self.exempt && !self.is_leaving() && self.service_gate(service).is_none()
+    }
+
+    pub fn waits_for_group(&self) -> bool {
+        self.group_gate().is_some_and(|gate| !gate.is_open())
+    }
+
+    /// Whether pools, slices and groups can tell the two apart. Most updates to a pod leave them alone.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let state = |pod: &Self| {
+            (
+                pod.phase,
+                pod.terminating,
+                pod.containers_ready,
+                pod.ready,
+                pod.waits_for_group(),
+            )
+        };
+        state(self) == state(other)
+            && (
+                &self.uid,
+                &self.labels,
+                &self.node,
+                &self.ips,
+                &self.ports,
+                &self.group,
+            ) == (
+                &other.uid,
+                &other.labels,
+                &other.node,
+                &other.ips,
+                &other.ports,
+                &other.group,
+            )
+    }
+}

@@ -1,0 +1,144 @@
+//! The little that readygate keeps of Services, Namespaces and Nodes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::annotations::Annotations;
+use super::discovery::Discovered;
+use super::key::{Key, Name};
+use super::labels::Labels;
+use super::pod::Pod;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    pub key: Key,
+    pub uid: Name,
+    /// Empty for an ExternalName Service, whose selector Kubernetes ignores.
+    pub selector: Labels,
+    pub ports: Vec<Port>,
+    /// Empty until the API server has chosen them.
+    pub families: Vec<Family>,
+    pub headless: bool,
+    pub external_name: bool,
+    /// `spec.publishNotReadyAddresses`.
+    pub publishes_unready: bool,
+    /// The old tolerate-unready annotation.
+    pub old_tolerance: Option<bool>,
+    /// The groups in GKE's `neg-status` annotation.
+    pub negs: Vec<Discovered>,
+    pub annotations: Annotations,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub name: Name,
+    pub number: u16,
+    pub protocol: Protocol,
+    pub app_protocol: Option<Name>,
+    pub target: PortRef,
+}
+
+/// A port by number or by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PortRef {
+    Number(u16),
+    Name(Name),
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Deserialize,
+    serde::Serialize,
+)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize,
+)]
+pub enum Family {
+    IPv4,
+    IPv6,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub key: Key,
+    pub uid: Name,
+    /// It has the label `readygate.io/inject=enabled`.
+    pub enabled: bool,
+    pub annotations: Annotations,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub key: Key,
+    pub not_ready: bool,
+    pub zone: Option<Name>,
+}
+
+impl Service {
+    pub fn tolerates_unready(&self) -> bool {
+        self.publishes_unready || self.old_tolerance == Some(true)
+    }
+
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.key.namespace == pod.key.namespace && self.selector.selects(&pod.labels)
+    }
+
+    /// The pod's address in the Service's first IP family.
+    pub fn ip_of(&self, pod: &Pod) -> Option<IpAddr> {
+        match self.families.first() {
+            Some(family) => family.ip_of(pod),
+            None => pod.ips.first().copied(),
+        }
+    }
+
+    /// Where `port` leads on this pod.
+    pub fn address_of(&self, pod: &Pod, port: &Port) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.ip_of(pod)?, port.on(pod)?))
+    }
+
+    /// The ports with this name or number. TCP and UDP can share a number.
+    pub fn ports_called<'a>(&'a self, name_or_number: &'a str) -> impl Iterator<Item = &'a Port> {
+        let number = name_or_number.parse().ok();
+        self.ports
+            .iter()
+            .filter(move |port| *port.name == *name_or_number || Some(port.number) == number)
+    }
+}
+
+impl Port {
+    /// The target port on this pod, unless the pod has none by that name.
+    pub fn on(&self, pod: &Pod) -> Option<u16> {
+        match &self.target {
+            PortRef::Number(number) => Some(*number),
+            PortRef::Name(name) => {
+                let mut ports = pod.ports.iter();
+                ports
+                    .find(|port| *port.name == **name && port.protocol == self.protocol)
+                    .map(|port| port.number)
+            }
+        }
+    }
+}
+
+impl Family {
+    pub fn ip_of(self, pod: &Pod) -> Option<IpAddr> {
+        pod.ips
+            .iter()
+            .copied()
+            .find(|ip| ip.is_ipv4() == (self == Self::IPv4))
+    }
+}

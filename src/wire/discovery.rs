@@ -1,0 +1,162 @@
+//! What the AWS and GKE controllers write about a Service's pools.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::json::{NumberOrName, Object, or_default};
+use super::{Resource, Wire};
+use crate::model::discovery::{Binding, Discovered};
+use crate::model::key::Name;
+
+/// The AWS Load Balancer Controller's link from a Service port to a target group.
+#[derive(Debug)]
+pub struct TargetGroupBinding;
+
+/// GKE's `ServiceNetworkEndpointGroup`, which has its group's name.
+#[derive(Debug)]
+pub struct NetworkEndpointGroup;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BindingSpec {
+    service_ref: ServiceRef,
+    target_type: Option<String>,
+    #[serde(rename = "targetGroupARN")]
+    target_group_arn: Option<Name>,
+    target_group_name: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceRef {
+    name: Name,
+    port: Option<NumberOrName>,
+}
+
+impl Wire for TargetGroupBinding {
+    type Slim = Binding;
+    const RESOURCE: Resource = Resource {
+        optional: true,
+        ..Resource::new(
+            "elbv2.k8s.aws",
+            "v1beta1",
+            "TargetGroupBinding",
+            "targetgroupbindings",
+        )
+    };
+
+    fn decode(json: &str) -> serde_json::Result<Binding> {
+        let Object { metadata, spec, .. } = serde_json::from_str::<Object<BindingSpec>>(json)?;
+        let group = [spec.target_group_arn, spec.target_group_name]
+            .into_iter()
+            .flatten()
+            .find(|name| !name.is_empty());
+        let port = spec.service_ref.port.map(|port| match port {
+            NumberOrName::Number(number) => number.to_string(),
+            NumberOrName::Name(name) => name,
+        });
+        let pool = group.zip(port).map(|(pool, port)| Discovered {
+            port,
+            pool,
+            zones: BTreeSet::new(),
+        });
+        Ok(Binding {
+            key: metadata.key(),
+            service: spec.service_ref.name,
+            pool: pool.filter(|_| metadata.deletion_timestamp.is_none()),
+            instance_targets: spec.target_type.as_deref() == Some("instance"),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GroupStatus {
+    #[serde(deserialize_with = "or_default")]
+    network_endpoint_groups: Vec<ZonalGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ZonalGroup {
+    self_link: String,
+    network_endpoint_type: String,
+}
+
+impl Wire for NetworkEndpointGroup {
+    type Slim = Binding;
+    const RESOURCE: Resource = Resource {
+        optional: true,
+        ..Resource::new(
+            "networking.gke.io",
+            "v1beta1",
+            "ServiceNetworkEndpointGroup",
+            "servicenetworkendpointgroups",
+        )
+    };
+
+    fn decode(json: &str) -> serde_json::Result<Binding> {
+        let Object {
+            metadata, status, ..
+        } = serde_json::from_str::<Object<IgnoredAny, GroupStatus>>(json)?;
+        // GCE_VM_IP groups, of layer 4 balancers, hold nodes.
+        let groups = status
+            .network_endpoint_groups
+            .iter()
+            .filter(|group| group.network_endpoint_type != "GCE_VM_IP");
+        let links: Vec<(&str, &str)> = groups
+            .filter_map(|group| {
+                group
+                    .self_link
+                    .split_once("/zones/")?
+                    .1
+                    .split_once("/networkEndpointGroups/")
+            })
+            .collect();
+        let pool = links
+            .first()
+            .zip(metadata.label("networking.gke.io/service-port"))
+            .map(|((_, name), port)| Discovered {
+                port: port.into(),
+                pool: (*name).into(),
+                zones: links
+                    .iter()
+                    .filter(|link| link.1 == *name)
+                    .map(|link| link.0.into())
+                    .collect(),
+            });
+        Ok(Binding {
+            key: metadata.key(),
+            service: metadata
+                .label("networking.gke.io/service-name")
+                .unwrap_or_default()
+                .into(),
+            pool: pool.filter(|_| metadata.deletion_timestamp.is_none()),
+            instance_targets: false,
+        })
+    }
+}
+
+/// The groups in a Service's `cloud.google.com/neg-status`; none if it cannot be read.
+pub(super) fn neg_status(annotation: &str) -> Vec<Discovered> {
+    #[derive(Default, Deserialize)]
+    struct NegStatus {
+        network_endpoint_groups: BTreeMap<String, Name>,
+        #[serde(default, deserialize_with = "or_default")]
+        zones: BTreeSet<String>,
+    }
+    let NegStatus {
+        network_endpoint_groups,
+        zones,
+    } = serde_json::from_str(annotation).unwrap_or_default();
+    network_endpoint_groups
+        .into_iter()
+        .map(|(port, pool)| Discovered {
+            port,
+            pool,
+            zones: zones.clone(),
+        })
+        .collect()
+}

@@ -1,0 +1,188 @@
+//! Pods.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::json::{self, Object, ReadinessGate, Text, or_default};
+use super::{Resource, Wire};
+use crate::model::group::Membership;
+use crate::model::names;
+use crate::model::pod::{Condition, Gate, NamedPort, Phase, Pod};
+use crate::model::service::Protocol;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    node_name: Option<Text<'a>>,
+    termination_grace_period_seconds: Option<i64>,
+    #[serde(deserialize_with = "or_default")]
+    containers: Vec<Container<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    init_containers: Vec<Container<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    readiness_gates: Vec<ReadinessGate<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Container<'a> {
+    restart_policy: Option<Text<'a>>,
+    lifecycle: Option<Lifecycle>,
+    #[serde(deserialize_with = "or_default")]
+    ports: Vec<ContainerPort<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct ContainerPort<'a> {
+    name: Option<Text<'a>>,
+    container_port: u16,
+    protocol: Option<Protocol>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Status<'a> {
+    phase: Option<Text<'a>>,
+    #[serde(rename = "podIP")]
+    ip: Option<Text<'a>>,
+    #[serde(rename = "podIPs", deserialize_with = "or_default")]
+    ips: Vec<PodIp<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    conditions: Vec<json::Condition<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct PodIp<'a> {
+    ip: Text<'a>,
+}
+
+impl Wire for Pod {
+    type Slim = Self;
+    const RESOURCE: Resource = Resource::new("", "v1", "Pod", "pods");
+
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        let Object {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str::<Object<Spec, Status>>(json)?;
+        let condition = |name: &str| {
+            status
+                .conditions
+                .iter()
+                .find(|condition| *condition.name == *name)
+        };
+        let holds = |name: &str| condition(name).filter(|condition| condition.is_true());
+        let (labels, created) = (
+            metadata.labels(),
+            metadata.creation_timestamp.unwrap_or_default(),
+        );
+        let terminating = metadata.deletion_timestamp.is_some();
+
+        let mut gates: Vec<Gate> = Vec::new();
+        for name in spec
+            .readiness_gates
+            .iter()
+            .map(|gate| &*gate.condition_type)
+        {
+            let ours = name == names::GROUP || name.starts_with(names::SERVICE_GATE);
+            if ours && gates.iter().all(|gate| *gate.name != *name) {
+                gates.push(Gate {
+                    name: name.into(),
+                    condition: condition(name).map(slim_condition),
+                });
+            }
+        }
+        let mut ips: Vec<_> = status
+            .ip
+            .iter()
+            .chain(status.ips.iter().map(|entry| &entry.ip))
+            .filter_map(|ip| ip.parse().ok())
+            .collect();
+        ips.dedup();
+        let sidecars = spec
+            .init_containers
+            .iter()
+            .filter(|container| container.restart_policy.as_deref() == Some("Always"));
+        let ports = spec
+            .containers
+            .iter()
+            .chain(sidecars)
+            .flat_map(|container| &container.ports)
+            .filter_map(|port| {
+                Some(NamedPort {
+                    name: port.name.as_deref()?.into(),
+                    number: port.container_port,
+                    protocol: port.protocol.unwrap_or_default(),
+                })
+            });
+        let group = Membership::read(&labels, |key| metadata.annotation(key)).map(|membership| {
+            let mut owners = metadata.owner_references.iter();
+            let owner = owners
+                .find(|owner| (&*owner.api_version, &*owner.kind) == ("apps/v1", "StatefulSet"));
+            Box::new(Membership {
+                stateful_set: owner.map(|owner| (*owner.name).into()),
+                ..membership
+            })
+        });
+        let has_hook = |container: &Container| {
+            container
+                .lifecycle
+                .as_ref()
+                .is_some_and(|hooks| hooks.pre_stop.is_some())
+        };
+        Ok(Self {
+            key: metadata.key(),
+            uid: (*metadata.uid).into(),
+            version: metadata.version(),
+            created,
+            labels,
+            node: spec
+                .node_name
+                .as_deref()
+                .filter(|name| !name.is_empty())
+                .map(Into::into),
+            ips: ips.into(),
+            ports: ports.collect(),
+            phase: match status.phase.as_deref() {
+                Some("Succeeded") if !terminating && holds("DisruptionTarget").is_none() => {
+                    Phase::Succeeded
+                }
+                Some("Succeeded" | "Failed") => Phase::Ended,
+                _ => Phase::Alive,
+            },
+            terminating,
+            containers_ready: holds("ContainersReady")
+                .map(|condition| condition.last_transition_time.unwrap_or(created)),
+            ready: holds("Ready").is_some(),
+            gates: gates.into(),
+            exempt: metadata.is_exempt(),
+            hooked: spec.termination_grace_period_seconds == Some(0)
+                || spec.containers.iter().all(has_hook),
+            group,
+        })
+    }
+}
+
+fn slim_condition(condition: &json::Condition<'_>) -> Condition {
+    let open = condition.is_true();
+    Condition {
+        open,
+        since: condition.last_transition_time,
+        reason: condition.reason.as_deref().unwrap_or_default().into(),
+        message: condition
+            .message
+            .as_deref()
+            .filter(|_| !open)
+            .unwrap_or_default()
+            .into(),
+    }
+}

@@ -1,0 +1,163 @@
+//! Services, Namespaces and Nodes.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::json::{Condition, Metadata, NumberOrName, Object, Pairs, Text, or_default};
+use super::{Resource, Wire, discovery};
+use crate::model::annotations::{Annotations, Scope, problem};
+use crate::model::key::Name;
+use crate::model::names;
+use crate::model::service::{Family, Namespace, Node, Port, PortRef, Protocol, Service};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Spec<'a> {
+    #[serde(rename = "type")]
+    kind: Option<Text<'a>>,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: Option<Text<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    selector: Pairs<'a>,
+    #[serde(deserialize_with = "or_default")]
+    ports: Vec<ServicePort>,
+    #[serde(deserialize_with = "or_default")]
+    ip_families: Vec<Family>,
+    publish_not_ready_addresses: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServicePort {
+    name: Option<Name>,
+    port: u16,
+    protocol: Option<Protocol>,
+    app_protocol: Option<Name>,
+    target_port: Option<NumberOrName>,
+}
+
+impl From<ServicePort> for Port {
+    fn from(port: ServicePort) -> Self {
+        let target = match port.target_port {
+            Some(NumberOrName::Name(name)) if !name.is_empty() => PortRef::Name(name.into()),
+            Some(NumberOrName::Number(number @ 1..)) => {
+                PortRef::Number(number.try_into().unwrap_or(port.port))
+            }
+            _ => PortRef::Number(port.port),
+        };
+        Self {
+            name: port.name.unwrap_or_default(),
+            number: port.port,
+            protocol: port.protocol.unwrap_or_default(),
+            app_protocol: port.app_protocol,
+            target,
+        }
+    }
+}
+
+/// The annotations, with a problem for each setting that was written as a label.
+fn annotations(scope: Scope, metadata: &Metadata<'_>) -> Annotations {
+    let mut annotations = Annotations::parse(scope, metadata.annotation_pairs());
+    for (key, value) in metadata
+        .label_pairs()
+        .filter(|pair| pair.0.starts_with(names::PREFIX))
+    {
+        let what = match (key, scope, value) {
+            (names::INJECT, Scope::Namespace, "enabled" | "disabled") => continue,
+            (names::INJECT, Scope::Namespace, _) => "expected enabled, in lower case",
+            // Charts put their pods' labels on the Service too.
+            (names::GROUP, ..) | (names::INJECT, _, "disabled") => continue,
+            (names::INJECT, ..) => "this label does nothing here; expected on the Namespace",
+            _ => "this label does nothing; expected an annotation",
+        };
+        annotations.problems.push(problem(key, value, what));
+    }
+    annotations
+}
+
+/// The spellings that Kubernetes accepted while it still read the annotation, in any case.
+fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+impl Wire for Service {
+    type Slim = Self;
+    const RESOURCE: Resource = Resource::new("", "v1", "Service", "services");
+
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        let Object { metadata, spec, .. } = serde_json::from_str::<Object<Spec>>(json)?;
+        let external_name = spec.kind.as_deref() == Some("ExternalName");
+        let mut annotations = annotations(Scope::Service, &metadata);
+        let tolerance = metadata.annotation(names::TOLERATE_UNREADY);
+        if let Some(bad) = tolerance.filter(|value| boolean(value).is_none()) {
+            annotations.problems.push(problem(
+                names::TOLERATE_UNREADY,
+                bad,
+                "expected true or false",
+            ));
+        }
+        Ok(Self {
+            key: metadata.key(),
+            uid: (*metadata.uid).into(),
+            selector: spec.selector.iter().filter(|_| !external_name).collect(),
+            ports: spec.ports.into_iter().map(Port::from).collect(),
+            families: spec.ip_families,
+            headless: spec.cluster_ip.as_deref() == Some("None"),
+            external_name,
+            publishes_unready: spec.publish_not_ready_addresses.unwrap_or_default(),
+            old_tolerance: tolerance.and_then(boolean),
+            negs: metadata
+                .annotation(names::NEG_STATUS)
+                .map(discovery::neg_status)
+                .unwrap_or_default(),
+            annotations,
+        })
+    }
+}
+
+impl Wire for Namespace {
+    type Slim = Self;
+    const RESOURCE: Resource = Resource::new("", "v1", "Namespace", "namespaces");
+
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        let Object { metadata, .. } = serde_json::from_str::<Object>(json)?;
+        Ok(Self {
+            key: metadata.key(),
+            uid: (*metadata.uid).into(),
+            enabled: metadata.label(names::INJECT) == Some("enabled"),
+            annotations: annotations(Scope::Namespace, &metadata),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct NodeStatus<'a> {
+    #[serde(deserialize_with = "or_default")]
+    conditions: Vec<Condition<'a>>,
+}
+
+impl Wire for Node {
+    type Slim = Self;
+    const RESOURCE: Resource = Resource::new("", "v1", "Node", "nodes");
+
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        let Object {
+            metadata, status, ..
+        } = serde_json::from_str::<Object<IgnoredAny, NodeStatus>>(json)?;
+        Ok(Self {
+            key: metadata.key(),
+            not_ready: status
+                .conditions
+                .iter()
+                .any(|condition| &*condition.name == "Ready" && !condition.is_true()),
+            zone: metadata
+                .label("topology.kubernetes.io/zone")
+                .map(Name::from),
+        })
+    }
+}
