@@ -15,4 +15,5 @@ pub mod fence;
 pub mod install;
 pub mod metrics;
 pub mod model;
+pub mod server;
 pub mod wire;

@@ -1,7 +1,9 @@
 //! The command line: one file a command, and what they share.
 
 mod completions;
+mod kubeconfig;
 mod manifests;
+mod serve;
 
 use std::io::{self, Write};
 
@@ -12,12 +14,16 @@ use clap::{Parser, Subcommand};
 #[derive(Debug, Parser)]
 #[command(name = "readygate", version)]
 pub struct Cli {
+    #[command(flatten)]
+    cluster: kubeconfig::Cluster,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run the webhook and the controller
+    Serve(serve::Args),
     /// Print the whole install, for kubectl apply -f -
     Manifests(manifests::Args),
     /// Print a shell's completion script
@@ -30,10 +36,24 @@ impl Cli {
         // An error means only that a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         match self.command {
+            Command::Serve(args) => block_on(args.run(&self.cluster)),
             Command::Manifests(args) => args.run(),
             Command::Completions(args) => args.run(),
         }
     }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // The default, a thread for each core of the node, costs memory and gains nothing here.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let result = runtime.block_on(command);
+    // A DNS lookup or a file read that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
 }
 
 /// Writes to standard output. A reader that stops early, as `head` does, is no error.
@@ -84,6 +104,8 @@ mod tests {
                 "manifests --url https://example.com --image i",
                 "cannot be used with",
             ),
+            ("serve --webhook-addr example.com:1", "IP:PORT"),
+            ("serve --admin-addr 70000", "IP:PORT"),
         ] {
             let words = ["readygate"].into_iter().chain(line.split(' '));
             let error = Cli::try_parse_from(words).unwrap_err().to_string();

@@ -1,10 +1,12 @@
 //! The API server: watches into the slim index, and the writes that go back.
 
 pub mod api;
+pub mod client;
 pub mod conditions;
 pub mod events;
 pub mod groups;
 pub mod index;
+pub mod lease;
 pub mod records;
 pub mod watch;
 pub mod write;

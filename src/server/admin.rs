@@ -1,0 +1,34 @@
+//! The plain HTTP routes, for the kubelet and Prometheus.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::RawQuery;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::{MethodRouter, get};
+
+use super::health::Health;
+use crate::fence::Fence;
+use crate::metrics::{self, Metrics};
+
+pub fn routes(health: Arc<Health>, metrics: Arc<Metrics>, fence: Fence) -> Router {
+    let scrape = move || async move {
+        metrics.leader(fence.check().is_ok());
+        ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics.encode())
+    };
+    Router::new()
+        .route("/healthz", healthz(health.clone()))
+        .route(
+            "/readyz",
+            get(move |RawQuery(query)| async move { health.readiness().render(query.as_deref()) }),
+        )
+        .route("/metrics", get(scrape))
+}
+
+/// Served on both ports.
+pub fn healthz(health: Arc<Health>) -> MethodRouter {
+    get(
+        move |RawQuery(query)| async move { health.liveness(Instant::now()).render(query.as_deref()) },
+    )
+}
