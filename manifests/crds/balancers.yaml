@@ -13,10 +13,27 @@ spec:
     singular: balancer
   scope: Cluster
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .status.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].status
+      name: Reachable
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Auto-generated derived type for BalancerSpec via `CustomResource`
+        description: A load balancer that readygate may call, and who may use which of its pools.
         properties:
           spec:
             description: A load balancer that readygate may call. Exactly one kind is set.
@@ -32,12 +49,16 @@ spec:
                     namespaces:
                       description: Globs, with * and ?.
                       items:
+                        minLength: 1
                         type: string
+                      minItems: 1
                       type: array
                     pools:
                       description: Globs, in which {namespace} stands for the Service's namespace.
                       items:
+                        minLength: 1
                         type: string
+                      minItems: 1
                       type: array
                   required:
                   - namespaces
@@ -51,6 +72,7 @@ spec:
                   endpoint:
                     description: Replaces the Elastic Load Balancing endpoint.
                     nullable: true
+                    pattern: ^https?://[^/?#@ ]+(/[^?# ]*)?$
                     type: string
                   externalId:
                     description: The external ID that the role asks for.
@@ -58,10 +80,13 @@ spec:
                     type: string
                   region:
                     description: The target groups' region.
+                    maxLength: 63
+                    pattern: ^[a-z0-9-]+$
                     type: string
                   roleArn:
                     description: A role to assume for every call.
                     nullable: true
+                    pattern: ^arn:[a-z-]+:iam::[0-9]{12}:role/.+$
                     type: string
                 required:
                 - region
@@ -76,6 +101,8 @@ spec:
                     properties:
                       name:
                         description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                         type: string
                     required:
                     - name
@@ -83,8 +110,17 @@ spec:
                   urls:
                     description: One URL an instance. With dns+ in front, every address of the name.
                     items:
+                      maxLength: 2048
                       type: string
+                    maxItems: 64
+                    minItems: 1
                     type: array
+                    x-kubernetes-list-type: set
+                    x-kubernetes-validations:
+                    - message: "each must be an http:// or https:// URL with no #fragment; dns+ may stand in front"
+                      rule: self.all(u, u.matches(r'^(dns\+)?https?://[^/?#\s][^#\s]*$'))
+                    - message: credentials belong in a Secret that secretRef names, not in a URL
+                      rule: self.all(u, !u.matches('^[^/]*//[^/?]*@'))
                 required:
                 - urls
                 type: object
@@ -102,9 +138,12 @@ spec:
                   endpoint:
                     description: Replaces https://compute.googleapis.com.
                     nullable: true
+                    pattern: ^https?://[^/?#@ ]+(/[^?# ]*)?$
                     type: string
                   project:
                     description: The groups' project.
+                    maxLength: 255
+                    pattern: ^[a-z0-9][a-z0-9.:-]*$
                     type: string
                 required:
                 - project
@@ -116,12 +155,23 @@ spec:
                   addresses:
                     description: HOST:PORT of each Runtime API. With dns+ in front, every address of the name.
                     items:
+                      maxLength: 300
                       type: string
+                    maxItems: 64
+                    minItems: 1
                     type: array
+                    x-kubernetes-list-type: set
+                    x-kubernetes-validations:
+                    - message: each must be HOST:PORT or dns+NAME:PORT, with an IPv6 address in brackets
+                      rule: self.all(a, a.matches(r'^(dns\+)?([\w.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$'))
                   serverOptions:
                     description: "Options for `add server`. Default: check."
+                    maxLength: 1024
                     nullable: true
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be one line of ASCII, without ; \ or <
+                      rule: "!self.matches(r'[^ -~]|[;<\\\\]')"
                 required:
                 - addresses
                 type: object
@@ -135,6 +185,8 @@ spec:
                     properties:
                       name:
                         description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                         type: string
                     required:
                     - name
@@ -142,15 +194,28 @@ spec:
                   urls:
                     description: One URL an instance. With dns+ in front, every address of the name.
                     items:
+                      maxLength: 2048
                       type: string
+                    maxItems: 64
+                    minItems: 1
                     type: array
+                    x-kubernetes-list-type: set
+                    x-kubernetes-validations:
+                    - message: "each must be an http:// or https:// URL with no #fragment; dns+ may stand in front"
+                      rule: self.all(u, u.matches(r'^(dns\+)?https?://[^/?#\s][^#\s]*$'))
+                    - message: credentials belong in a Secret that secretRef names, not in a URL
+                      rule: self.all(u, !u.matches('^[^/]*//[^/?]*@'))
                 required:
                 - urls
                 type: object
+                x-kubernetes-validations:
+                - message: each URL must have {pool} in its path or query, and not in its host
+                  rule: self.urls.all(u, u.matches('^[^/]*//[^/?{]+[/?].*[{]pool[}]'))
               minInstances:
                 description: "How many instances suffice while the others do not answer. Default: all."
                 format: uint32
-                minimum: 0.0
+                maximum: 1000.0
+                minimum: 1.0
                 nullable: true
                 type: integer
               mode:
@@ -164,8 +229,15 @@ spec:
                 description: >-
                   How often a pool is read while a pod waits. Default 100ms, and 1s for aws and
                   gcp.
+                maxLength: 32
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 10ms to 24h, such as 100ms, 2s or 1m30s
+                  rule: >-
+                    self != '' &&
+                    self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}([.][0-9]{1,3})?s|[0-9]{1,5}ms)?$') && duration(self) >= duration('10ms') && duration(self)
+                    <= duration('24h')
               traefik:
                 description: Traefik, through its API.
                 nullable: true
@@ -176,6 +248,8 @@ spec:
                     properties:
                       name:
                         description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                         type: string
                     required:
                     - name
@@ -183,12 +257,28 @@ spec:
                   urls:
                     description: One URL an instance. With dns+ in front, every address of the name.
                     items:
+                      maxLength: 2048
                       type: string
+                    maxItems: 64
+                    minItems: 1
                     type: array
+                    x-kubernetes-list-type: set
+                    x-kubernetes-validations:
+                    - message: "each must be an http:// or https:// URL with no #fragment; dns+ may stand in front"
+                      rule: self.all(u, u.matches(r'^(dns\+)?https?://[^/?#\s][^#\s]*$'))
+                    - message: credentials belong in a Secret that secretRef names, not in a URL
+                      rule: self.all(u, !u.matches('^[^/]*//[^/?]*@'))
                 required:
                 - urls
                 type: object
             type: object
+            x-kubernetes-validations:
+            - message: set exactly one of haproxy, aws, gcp, envoy, traefik and http
+              rule: "[has(self.haproxy), has(self.aws), has(self.gcp), has(self.envoy), has(self.traefik), has(self.http)].exists_one(set, set)"
+            - message: only haproxy and aws have a Register mode
+              rule: self.mode != 'Register' || has(self.haproxy) || has(self.aws)
+            - message: aws.externalId needs aws.roleArn
+              rule: "!has(self.aws) || !has(self.aws.externalId) || has(self.aws.roleArn)"
           status:
             nullable: true
             properties:
@@ -241,6 +331,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               kind:
                 description: The balancer's kind, for display.
                 nullable: true
@@ -250,6 +343,9 @@ spec:
         - spec
         title: Balancer
         type: object
+        x-kubernetes-validations:
+        - message: "probe and none are built-in values of readygate.io/balancer: choose another name"
+          rule: "!(self.metadata.name in ['probe', 'none'])"
     served: true
     storage: true
     subresources:

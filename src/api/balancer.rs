@@ -4,11 +4,25 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// A load balancer that readygate may call. Exactly one kind is set.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "readygate.io", version = "v1alpha1", kind = "Balancer")]
 #[kube(status = "BalancerStatus")]
+#[kube(doc = "A load balancer that readygate may call, and who may use which of its pools.")]
+#[kube(
+    printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".status.kind"}"#,
+    printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".spec.mode"}"#,
+    printcolumn = r#"{"name":"Reachable","type":"string",
+        "jsonPath":".status.conditions[?(@.type==\"Reachable\")].status"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,
+        "jsonPath":".status.conditions[?(@.type==\"Reachable\")].message"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[kube(validation = Rule::new("!(self.metadata.name in ['probe', 'none'])")
+    .message("probe and none are built-in values of readygate.io/balancer: choose another name"))]
+#[schemars(extend("x-kubernetes-validations" = spec_rules()))]
 #[serde(rename_all = "camelCase")]
 pub struct BalancerSpec {
     /// Whether readygate puts the pods into the pools itself.
@@ -19,9 +33,11 @@ pub struct BalancerSpec {
     pub allow: Vec<Allow>,
     /// How often a pool is read while a pod waits. Default 100ms, and 1s for aws and gcp.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = poll_interval_rules()))]
     pub poll_interval: Option<String>,
     /// How many instances suffice while the others do not answer. Default: all.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
     pub min_instances: Option<u32>,
     /// HAProxy, through its Runtime API.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +56,7 @@ pub struct BalancerSpec {
     pub traefik: Option<UrlsSpec>,
     /// Any other balancer, through an adapter. Each URL has {pool} in it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = adapter_rules()))]
     pub http: Option<UrlsSpec>,
 }
 
@@ -54,8 +71,10 @@ pub enum Mode {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Allow {
     /// Globs, with * and ?.
+    #[schemars(length(min = 1), inner(length(min = 1)))]
     pub namespaces: Vec<String>,
     /// Globs, in which {namespace} stands for the Service's namespace.
+    #[schemars(length(min = 1), inner(length(min = 1)))]
     pub pools: Vec<String>,
 }
 
@@ -63,9 +82,12 @@ pub struct Allow {
 #[serde(rename_all = "camelCase")]
 pub struct HaproxySpec {
     /// HOST:PORT of each Runtime API. With dns+ in front, every address of the name.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 300)))]
+    #[schemars(extend("x-kubernetes-list-type" = "set", "x-kubernetes-validations" = address_rules()))]
     pub addresses: Vec<String>,
     /// Options for `add server`. Default: check.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = server_options_rules()))]
     pub server_options: Option<String>,
 }
 
@@ -73,12 +95,15 @@ pub struct HaproxySpec {
 #[serde(rename_all = "camelCase")]
 pub struct AwsSpec {
     /// The target groups' region.
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9-]+$"))]
     pub region: String,
     /// Replaces the Elastic Load Balancing endpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^https?://[^/?#@ ]+(/[^?# ]*)?$"))]
     pub endpoint: Option<String>,
     /// A role to assume for every call.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^arn:[a-z-]+:iam::[0-9]{12}:role/.+$"))]
     pub role_arn: Option<String>,
     /// The external ID that the role asks for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,9 +113,11 @@ pub struct AwsSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct GcpSpec {
     /// The groups' project.
+    #[schemars(length(max = 255), regex(pattern = "^[a-z0-9][a-z0-9.:-]*$"))]
     pub project: String,
     /// Replaces https://compute.googleapis.com.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^https?://[^/?#@ ]+(/[^?# ]*)?$"))]
     pub endpoint: Option<String>,
     /// None sends no credentials, for a local endpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,6 +133,8 @@ pub enum GcpAuth {
 #[serde(rename_all = "camelCase")]
 pub struct UrlsSpec {
     /// One URL an instance. With dns+ in front, every address of the name.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 2048)))]
+    #[schemars(extend("x-kubernetes-list-type" = "set", "x-kubernetes-validations" = url_rules()))]
     pub urls: Vec<String>,
     /// A Secret in readygate's namespace: token, or username and password; ca.crt.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,6 +144,7 @@ pub struct UrlsSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct SecretRef {
     /// The Secret's name.
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
     pub name: String,
 }
 
@@ -125,7 +155,74 @@ pub struct BalancerStatus {
     pub kind: Option<String>,
     /// Reachable names each failing instance and its error.
     #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// CEL rules for the API server, each with what it says when it fails.
+fn rules(rules: &[(&str, &str)]) -> Value {
+    let rule = |&(rule, message)| json!({"rule": rule, "message": message});
+    rules.iter().map(rule).collect()
+}
+
+fn spec_rules() -> Value {
+    rules(&[
+        (
+            "[has(self.haproxy), has(self.aws), has(self.gcp), has(self.envoy), \
+             has(self.traefik), has(self.http)].exists_one(set, set)",
+            "set exactly one of haproxy, aws, gcp, envoy, traefik and http",
+        ),
+        (
+            "self.mode != 'Register' || has(self.haproxy) || has(self.aws)",
+            "only haproxy and aws have a Register mode",
+        ),
+        (
+            "!has(self.aws) || !has(self.aws.externalId) || has(self.aws.roleArn)",
+            "aws.externalId needs aws.roleArn",
+        ),
+    ])
+}
+
+fn poll_interval_rules() -> Value {
+    rules(&[(
+        "self != '' && self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}([.][0-9]{1,3})?s|[0-9]{1,5}ms)?$') \
+         && duration(self) >= duration('10ms') && duration(self) <= duration('24h')",
+        "must be a duration from 10ms to 24h, such as 100ms, 2s or 1m30s",
+    )])
+}
+
+fn address_rules() -> Value {
+    rules(&[(
+        r"self.all(a, a.matches(r'^(dns\+)?([\w.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$'))",
+        "each must be HOST:PORT or dns+NAME:PORT, with an IPv6 address in brackets",
+    )])
+}
+
+fn server_options_rules() -> Value {
+    rules(&[(
+        r"!self.matches(r'[^ -~]|[;<\\]')",
+        r"must be one line of ASCII, without ; \ or <",
+    )])
+}
+
+fn url_rules() -> Value {
+    rules(&[
+        (
+            r"self.all(u, u.matches(r'^(dns\+)?https?://[^/?#\s][^#\s]*$'))",
+            "each must be an http:// or https:// URL with no #fragment; dns+ may stand in front",
+        ),
+        (
+            "self.all(u, !u.matches('^[^/]*//[^/?]*@'))",
+            "credentials belong in a Secret that secretRef names, not in a URL",
+        ),
+    ])
+}
+
+fn adapter_rules() -> Value {
+    rules(&[(
+        "self.urls.all(u, u.matches('^[^/]*//[^/?{]+[/?].*[{]pool[}]'))",
+        "each URL must have {pool} in its path or query, and not in its host",
+    )])
 }
 
 /// The one kind that a spec sets.
