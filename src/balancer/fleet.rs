@@ -109,7 +109,8 @@ impl Fleet {
         self.update(answers, secret)
     }
 
-    fn update(
+    /// `answers` has each entry's lookup, if it has a `dns+` name.
+    pub(super) fn update(
         &mut self,
         answers: Vec<Option<Result<BTreeSet<IpAddr>, String>>>,
         secret: Result<Secret, String>,

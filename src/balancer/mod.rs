@@ -9,6 +9,8 @@ pub mod gcp;
 pub mod haproxy;
 pub mod http;
 pub mod probe;
+#[cfg(test)]
+mod tests;
 pub mod traefik;
 mod web;
 

@@ -102,9 +102,7 @@ fn address_of(url: &str) -> Option<SocketAddr> {
 pub fn parse_not_found(body: &[u8]) -> Failure {
     match json_object::<Problem>(body) {
         Ok(problem) if problem.message.starts_with("service not found") => Failure::UnknownPool(
-            "Traefik has no such service; it drops one that has no ready pod, so point the \
-             Ingress at early endpoints (readygate.io/targets-of)"
-                .into(),
+            "Traefik has no such service; it drops one that has no endpoints".into(),
         ),
         _ => web::not_the_api(API),
     }
@@ -123,8 +121,7 @@ impl Instance for Traefik {
     }
 
     async fn read(&self, pool: &Pool) -> Result<Listing, Failure> {
-        // Traefik 2 does not decode this segment.
-        let name = web::escape(&pool.name).replace("%40", "@");
+        let name = web::escape(&pool.name);
         let url = web::below(&self.base, &format!("api/http/services/{name}"));
         match self.web.get(url).await? {
             Reply::Found(body) => parse(&body),
