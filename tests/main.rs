@@ -4,9 +4,13 @@
 
 mod support;
 
+mod api_outage;
 mod bad_reviews;
+mod balancer_faults;
 mod blue_green;
+mod certificates;
 mod dead_nodes;
+mod failover;
 mod gate_table;
 mod harness;
 mod injection;
@@ -14,5 +18,8 @@ mod late_readiness;
 mod probe;
 mod released;
 mod rollout;
+mod serving;
+mod shared_pools;
 mod termination;
 mod tolerance;
+mod upgrade;

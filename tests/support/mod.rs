@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod api;
+pub mod faults;
 pub mod haproxy;
 pub mod http;
 pub mod install;
@@ -13,6 +14,8 @@ pub mod outside;
 pub mod pod;
 pub mod process;
 pub mod registrar;
+pub mod relay;
+pub mod second_cluster;
 pub mod server;
 pub mod targets;
 pub mod wait;

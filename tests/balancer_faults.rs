@@ -1,0 +1,185 @@
+//! A balancer's API fails, or the balancer itself restarts.
+
+use crate::support::faults::*;
+use crate::support::load::Tally;
+use crate::support::relay::Relay;
+use crate::support::*;
+
+#[test]
+fn a_broken_api_holds_only_its_own_pools_new_pods() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("broken");
+    let haproxy = Haproxy::start(&[&ns.pool("web")]);
+    let load = serve_web(&ns, &haproxy, haproxy.spec("Register"), "4s");
+    let faults = [
+        ("hangs", Reply::Hang, "BalancerUnreachable"),
+        ("babbles", Reply::text(200, "<html>"), "BalancerUnreachable"),
+        (
+            "forgets",
+            Reply::json(200, &json!({"targets": []})),
+            "NotRegistered",
+        ),
+    ];
+    let healthy = |pods: &[&Pod]| {
+        let target = |pod: &&Pod| json!({"address": pod.ip(), "port": 8080, "state": "healthy"});
+        Reply::json(
+            200,
+            &json!({"targets": pods.iter().map(target).collect::<Value>()}),
+        )
+    };
+    // One Balancer for all, so that pools are shown to be independent and not only Balancers.
+    let adapter = Server::start(|_| Reply::text(503, ""));
+    let spec = json!({"http": {"urls": [format!("{}/{{pool}}", adapter.url())]}});
+    let balancer = ns.named_balancer(&format!("{}-adapter", ns.name), spec);
+    for name in faults.iter().map(|fault| fault.0).chain(["works"]) {
+        let mut service = service(
+            name,
+            &[("balancer", &balancer), ("pool", name), ("drain", "none")],
+        );
+        service["spec"]["selector"] = json!({"app": "other"});
+        ns.apply(&service);
+    }
+    let pod = |name| Workload::new(name).label("app", "other");
+    wait_until("all four gates", || {
+        (0..4).all(|_| Pod(api::dry_run(&ns.name, &pod("x").pod())).gates().len() == 4)
+    });
+    let serving = ns.run_pod(&pod("serving"));
+    adapter.always(healthy(&[&serving]));
+    ns.wait_for_ready("workload=serving", 1);
+
+    let script = |works: Reply| {
+        let faults = faults.clone();
+        adapter.script(move |request| {
+            let fault = faults.iter().find(|fault| request.path.ends_with(fault.0));
+            fault.map_or(&works, |fault| &fault.1).clone()
+        });
+    };
+    script(healthy(&[&serving]));
+    let new = ns.run_pod(&pod("new"));
+    script(healthy(&[&serving, &new]));
+    ns.wait_for_gate("new", "works", "Healthy");
+    finish_rollout(&ns, &begin_rollout(&ns));
+    for (name, _, reason) in &faults {
+        assert!(!ns.wait_for_gate("new", name, reason).open);
+    }
+    assert!(ns.pod("serving").is_ready());
+
+    adapter.always(healthy(&[&serving, &new]));
+    ns.wait_for_ready("app=other", 2);
+    load.assert_none_lost();
+}
+
+#[test]
+fn gates_wait_for_an_haproxy_that_is_cut_off() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("cut");
+    let pool = ns.pool("web");
+    let [near, far] = [(); 2].map(|()| Haproxy::start(&[&pool]));
+    let to_far = Relay::to(far.api);
+    let mut spec = near.spec("Register");
+    spec["haproxy"]["addresses"] = json!([near.api, to_far.address]);
+    let loads = [
+        serve_web(&ns, &near, spec, "4s"),
+        Load::start(far.frontend(&pool)),
+    ];
+
+    to_far.cut();
+    let old = begin_rollout(&ns);
+    let new = wait_for("a pod that one HAProxy likes", || {
+        ns.pods("").into_iter().find(|pod| {
+            old.iter().all(|old| old.uid() != pod.uid())
+                && pod.ip().is_some()
+                && near.status(&pool, pod.address()).as_deref() == Some("UP")
+        })
+    });
+    let gate = ns.wait_for_gate(new.name(), "web", "BalancerUnreachable");
+    assert!(
+        gate.message.contains(&to_far.address.to_string()),
+        "{gate:?}"
+    );
+    stays("the rollout waits", seconds(3), || {
+        let pods = ns.pods("");
+        !ns.pod(new.name()).is_ready() && !pods.iter().any(Pod::is_terminating)
+    });
+
+    to_far.restore();
+    let new = finish_rollout(&ns, &old);
+    far.wait_for_members(&pool, &addresses(&new));
+    for load in loads {
+        load.assert_none_lost();
+    }
+}
+
+fn wait_for_repair(ns: &Namespace, haproxy: &Haproxy) {
+    let is_up = |pod: &Pod| {
+        haproxy
+            .status(&ns.pool("web"), pod.address())
+            .is_some_and(|status| status.starts_with("UP"))
+    };
+    wait_until("the pool's repair", || ns.pods("").iter().all(is_up));
+}
+
+#[test]
+fn an_haproxy_restart_is_repaired_within_2_s() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("restart");
+    let mut haproxy = Haproxy::start(&[&ns.pool("web")]);
+    serve_web(&ns, &haproxy, haproxy.spec("Register"), "none").assert_none_lost();
+    let pods = ns.watch("pods");
+
+    for _ in 0..5 {
+        let load = Load::start(haproxy.frontend(&ns.pool("web")));
+        haproxy.restart();
+        wait_for_repair(&ns, &haproxy);
+        let Tally { lost, .. } = load.stop();
+        // HAProxy answers 503 from when it listens until it has a server.
+        let unserved = || {
+            lost.iter()
+                .filter(|(_, why)| why == "status 503")
+                .map(|(at, _)| *at)
+        };
+        let gap = unserved().max().unwrap_or_default() - unserved().min().unwrap_or_default();
+        println!(
+            "the pool was empty for {gap:?}; {} requests were lost",
+            lost.len()
+        );
+        assert!(gap < seconds(2));
+    }
+    assert!(
+        pods.changes()
+            .into_iter()
+            .all(|change| Pod(change.object).is_ready())
+    );
+}
+
+#[test]
+fn a_reload_loses_nothing_with_a_backup_server_at_the_node_port() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("reload");
+    let mut exposed = service("exposed", &[]);
+    exposed["spec"]["selector"] = json!({"app": "web"});
+    exposed["spec"]["type"] = json!("NodePort");
+    let port = ns.apply(&exposed)["spec"]["ports"][0]["nodePort"]
+        .as_u64()
+        .unwrap();
+    let fallback = (NODE_IP, u16::try_from(port).unwrap()).into();
+    let more = format!("  server fallback {fallback} backup\nglobal\n  master-worker");
+    let haproxy = Haproxy::start_with(&[&ns.pool("web")], &more);
+    let load = serve_web(&ns, &haproxy, haproxy.spec("Register"), "none");
+    wait_until("kube-proxy", || http::get(fallback, "/").is_ok());
+    let worker = || {
+        haproxy
+            .command("show info")
+            .lines()
+            .find(|line| line.starts_with("Pid"))
+            .map(str::to_owned)
+    };
+
+    for _ in 0..3 {
+        let old = worker();
+        haproxy.process.signal("USR2");
+        wait_until("a new worker", || worker() != old);
+        wait_for_repair(&ns, &haproxy);
+    }
+    load.assert_none_lost();
+}

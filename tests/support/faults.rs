@@ -1,0 +1,177 @@
+//! What the tests of faults share: a workload under load, a stream of new pods, and a view of a
+//! replica from outside.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::lab::{repository, scratch_path};
+use super::outside::{Outside, Replica};
+use super::process::{Output, run};
+use super::relay::Relay;
+use super::{Haproxy, Load, Namespace, Pod, Workload, api, eventually, http, service, wait_until};
+
+/// Two pods of the Service `web`, registered in `haproxy` by the Balancer `spec`, and under load.
+pub fn serve_web(ns: &Namespace, haproxy: &Haproxy, spec: Value, drain: &str) -> Load {
+    let balancer = ns.balancer(spec);
+    ns.apply(&service(
+        "web",
+        &[("balancer", &balancer), ("drain", drain)],
+    ));
+    ns.deploy(&Workload::new("web").replicas(2));
+    ns.wait_for_ready("workload=web", 2);
+    Load::start(haproxy.frontend(&ns.pool("web")))
+}
+
+/// Starts a rollout of `web`, and returns the old pods once the first new one exists.
+pub fn begin_rollout(ns: &Namespace) -> Vec<Pod> {
+    let old = ns.pods("workload=web");
+    ns.restart("deployments", "web");
+    wait_until("a new pod", || ns.pods("workload=web").len() > old.len());
+    old
+}
+
+/// Waits until only new pods are left, each let in by the balancer's verdict.
+pub fn finish_rollout(ns: &Namespace, old: &[Pod]) -> Vec<Pod> {
+    let is_new = |pod: &Pod| old.iter().all(|old| old.uid() != pod.uid());
+    let pods = eventually(
+        "the rollout",
+        || ns.pods("workload=web"),
+        |pods| pods.len() == old.len() && pods.iter().all(|pod| pod.is_ready() && is_new(pod)),
+    );
+    for pod in &pods {
+        assert_eq!(
+            pod.gate("web").map(|gate| gate.reason).as_deref(),
+            Some("Healthy"),
+            "{pod:?}"
+        );
+    }
+    pods
+}
+
+pub fn addresses(pods: &[Pod]) -> Vec<SocketAddr> {
+    pods.iter().map(Pod::address).collect()
+}
+
+/// Creates pods of the Service `web` throughout `disturb`, and insists that each got its gate.
+/// No scheduler takes them, so they cost the node nothing.
+pub fn while_creating_pods(ns: &Namespace, disturb: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let (stopped, created, namespace) = (AtomicBool::new(false), AtomicUsize::new(0), &ns.name);
+    let create = || {
+        let mut missed = Vec::new();
+        while !stopped.load(Ordering::Relaxed) {
+            let name = format!("new-{}", created.fetch_add(1, Ordering::Relaxed));
+            let workload = Workload::new(&name)
+                .label("app", "web")
+                .spec("schedulerName", json!("none"));
+            if Pod(api::apply(namespace, &workload.pod())).gates() != ["service.readygate.io/web"] {
+                missed.push(format!("{name} at {}", jiff::Timestamp::now()));
+            }
+            api::delete(namespace, "pods", &name);
+            thread::sleep(Duration::from_millis(60));
+        }
+        missed
+    };
+    let ten_more = || {
+        let enough = created.load(Ordering::Relaxed) + 10;
+        wait_until("more pods", || created.load(Ordering::Relaxed) >= enough);
+    };
+    let missed = thread::scope(|scope| {
+        let creators = [scope.spawn(create), scope.spawn(create)];
+        let stop = Stop(&stopped);
+        ten_more();
+        disturb();
+        ten_more();
+        drop(stop);
+        creators.map(|creator| creator.join().unwrap()).concat()
+    });
+    println!("{created:?} pods were created");
+    assert!(
+        missed.is_empty(),
+        "of {created:?} pods, these missed their gate: {missed:?}"
+    );
+}
+
+impl Outside {
+    /// A relay to the API, and a kubeconfig that uses it with the ServiceAccount's rights. It
+    /// carries plain HTTP, so that a test can read the requests.
+    pub fn relayed(&self) -> (Relay, PathBuf) {
+        let relay = Relay::to(api::PROXY);
+        let account = format!("system:serviceaccount:{}:readygate", self.namespace);
+        let cluster = json!({"server": format!("http://{}", relay.address)});
+        (relay, kubeconfig(cluster, json!({"as": account})))
+    }
+}
+
+pub fn kubeconfig(cluster: Value, user: Value) -> PathBuf {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "it",
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+    });
+    let path = scratch_path("kubeconfig");
+    fs::write(&path, config.to_string()).unwrap();
+    path
+}
+
+impl Replica {
+    /// The status and the text of an admin route; 0 and the error if it does not answer.
+    pub fn ask(&self, path: &str) -> (u16, String) {
+        match http::get(self.admin, path) {
+            Ok(reply) => (reply.status, reply.body),
+            Err(error) => (0, error.to_string()),
+        }
+    }
+
+    pub fn leads(&self) -> bool {
+        self.ask("/metrics")
+            .1
+            .lines()
+            .any(|line| line == "readygate_leader 1")
+    }
+
+    pub fn leading(self) -> Self {
+        wait_until("the replica to lead", || self.leads());
+        self
+    }
+
+    /// Ends it as Ctrl-C does: in order, but with no delay.
+    pub fn stop(mut self) {
+        self.process.signal("INT");
+        assert!(self.process.wait().success());
+    }
+}
+
+/// Runs `certs/dev-cert`.
+pub fn dev_cert(dir: &Path, host: &str) {
+    run(
+        Command::new(repository().join("certs/dev-cert"))
+            .arg(dir)
+            .arg(host),
+        "",
+    )
+    .ok();
+}
+
+/// curl, trusting only the CA in the file `ca`.
+pub fn curl_trusting(ca: &Path, arguments: &[&str], input: &[u8]) -> Output {
+    let mut command = Command::new("curl");
+    command
+        .args(["-sS", "--noproxy", "*", "--max-time", "30", "--cacert"])
+        .arg(ca);
+    run(command.args(arguments), input)
+}
