@@ -115,22 +115,21 @@ impl Candidate {
     /// Takes the Lease when it is free and renews it, until dropped.
     pub async fn campaign(&mut self, heartbeat: impl Fn()) {
         let mut changes = client::changes(self.api.clone(), NAME);
-        let mut leading = false;
+        let (mut leading, mut complaint) = (false, None);
         loop {
             heartbeat();
-            let next = match timeout(CALL_TIMEOUT, self.round()).await {
-                Ok(Ok(next)) => next,
-                Ok(Err(error)) => {
-                    if !lost_race(&error) {
-                        warn!(%error, "cannot read or write the Lease");
-                    }
-                    Instant::now() + RETRY_AFTER
-                }
-                Err(_) => {
-                    warn!("the API server did not answer about the Lease");
-                    Instant::now()
-                }
+            let retry = || Instant::now() + RETRY_AFTER;
+            let (next, trouble) = match timeout(CALL_TIMEOUT, self.round()).await {
+                Ok(Ok(next)) => (next, None),
+                Ok(Err(error)) => (retry(), (!lost_race(&error)).then(|| error.to_string())),
+                Err(_) => (retry(), Some("the API server did not answer".to_owned())),
             };
+            if let Some(error) = &trouble
+                && trouble != complaint
+            {
+                warn!(error, "cannot read or write the Lease");
+            }
+            complaint = trouble;
             if leading != self.fence.check().is_ok() {
                 leading = !leading;
                 let message = if leading {

@@ -10,7 +10,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -22,6 +22,8 @@ use tracing::{debug, warn};
 const MAX_CONNECTIONS: usize = 1024;
 /// The most that is buffered for one connection, and so the largest request head.
 const MAX_BUFFER: usize = 64 << 10;
+/// The largest TLS record, with room for its framing.
+const TLS_RECORD: usize = 17 << 10;
 /// For the TLS handshake, again for the first request's head, and for the last answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which the API server keeps an idle connection: it must close first,
@@ -94,6 +96,8 @@ impl Server {
         stream.set_nodelay(true)?;
         match &self.tls {
             Some(tls) => {
+                // rustls asks for 4 KiB at a time, which is three system calls for a common review.
+                let stream = BufReader::with_capacity(TLS_RECORD, stream);
                 self.serve(timeout(self.patience, tls.accept(stream)).await??, close)
                     .await
             }

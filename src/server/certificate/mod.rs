@@ -95,6 +95,7 @@ impl Keeper {
             pulse.beat();
             let read = Instant::now() >= due;
             if read {
+                let before = trouble.take();
                 trouble = match timeout(READ_TIMEOUT, self.read_cluster()).await {
                     Ok(result) => result.err().map(|error| error.to_string()),
                     Err(_) => Some("the API server did not answer".into()),
@@ -105,7 +106,9 @@ impl Keeper {
                     } else {
                         REREAD_EVERY
                     };
-                if let Some(error) = &trouble {
+                if let Some(error) = &trouble
+                    && trouble != before
+                {
                     warn!(error, "cannot check the certificate against the cluster");
                 }
             }
