@@ -17,3 +17,6 @@ pub mod metrics;
 pub mod model;
 pub mod server;
 pub mod wire;
+
+#[cfg(test)]
+mod fixtures;

@@ -12,6 +12,7 @@ mod certificates;
 mod dead_nodes;
 mod failover;
 mod gate_table;
+mod groups;
 mod harness;
 mod injection;
 mod late_readiness;

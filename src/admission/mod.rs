@@ -180,3 +180,6 @@ fn answer(uid: &str, Changes { patch, warnings }: Changes) -> Result<Answer, Bad
     )?;
     Ok(Answer { body, patched })
 }
+
+#[cfg(test)]
+mod tests;

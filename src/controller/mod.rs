@@ -122,3 +122,6 @@ async fn messages(office: &mut Option<(Instant, Crew)>) -> anyhow::Result<Vec<Me
         None => std::future::pending().await,
     }
 }
+
+#[cfg(test)]
+mod tests;

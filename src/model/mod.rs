@@ -21,3 +21,6 @@ mod selector_index;
 pub mod service;
 pub mod target;
 pub mod verdict;
+
+#[cfg(test)]
+mod tests;

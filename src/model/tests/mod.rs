@@ -1,0 +1,9 @@
+//! The rules, one file each.
+
+mod early;
+mod gate;
+mod group;
+mod plan;
+mod record;
+mod settings;
+mod verdict;
