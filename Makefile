@@ -3,7 +3,7 @@
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\#!/bin/(ba)?sh|\# shellcheck shell)' \
 	--exclude-dir=target --exclude-dir=.git --exclude='*.md' --exclude='*.rs' --exclude='*.yaml' .)
 
-.PHONY: demo test test-install test-image lint test-unit test-cluster
+.PHONY: bench demo test test-install test-image lint test-unit test-cluster
 .NOTPARALLEL:
 
 test: lint test-unit test-cluster
@@ -34,3 +34,7 @@ test-image:
 
 demo:
 	@lab/demo
+
+# docs/performance.md has the variables: make bench PARTS=review,create
+bench:
+	@lab/bench

@@ -1,0 +1,99 @@
+//! A full cluster on the real API server: what a start costs, and what a relist does to reviews.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::client::RUNTIME;
+use crate::meter::{self, count, percentile};
+use crate::report::{Figure, READYGATE};
+use crate::stage::Stage;
+use crate::support::outside::Replica;
+use crate::support::{seconds, wait_until};
+use crate::webhook::{self, FLOOR, Floor, Webhook};
+
+pub fn start(stage: &mut Stage) -> Vec<Figure> {
+    let sizes = [stage.full / 10, stage.full / 2, stage.full];
+    let labels = sizes.map(|pods| format!("{} pods", count(pods)));
+    let runs = sizes.map(|pods| {
+        stage.fill(pods);
+        let (pid, took) = meter::timed(|| stage.readygate().process.id());
+        // A new leader looks at everything once.
+        sleep(seconds(2));
+        [
+            took.as_secs_f64(),
+            meter::cpu(pid).as_secs_f64(),
+            meter::peak(pid),
+        ]
+    });
+    let (pods, services) = (count(stage.full), count(stage.full_services()));
+    let growth = |what: &str, unit, column: usize| {
+        let values = labels.iter().zip(runs.map(|run| run[column]));
+        Figure::new(format!("{what}, with {services} Services"), unit, values)
+            .ratio(&labels[2], &labels[0], 10.0)
+    };
+    let mut memory = vec![(READYGATE, runs[2][2])];
+    let peer = stage.peer.as_ref().map(|peer| &peer.webhook);
+    memory.extend(peer.map(|peer| (&*peer.name, meter::peak(peer.pid))));
+    let title = format!("Peak memory with {pods} pods and {services} Services");
+    vec![
+        growth("From a start until it is ready and leads", "s", 0),
+        growth("CPU for a start", "s", 1),
+        growth("Peak memory on a start", "MiB", 2),
+        Figure::new(title, "MiB", memory)
+            .limit(READYGATE, 50.0)
+            .headline(),
+    ]
+}
+
+/// An API server that restarts has no history, so every watch must list again.
+pub fn relist(stage: &mut Stage) -> Vec<Figure> {
+    stage.fill(stage.full);
+    let readygate = Webhook::readygate(stage.readygate());
+    let floor = Floor::start(&readygate.patch());
+    let (lists, done) = (pod_lists(stage.readygate()), AtomicBool::new(false));
+    stage.lab.stop_api_server();
+    let [floor, own] = thread::scope(|scope| {
+        let probes =
+            [&floor.webhook, &readygate].map(|webhook| scope.spawn(|| probe(webhook, &done)));
+        stage.lab.start_api_server();
+        wait_until("readygate to list the pods again", || {
+            pod_lists(stage.readygate()) > lists
+        });
+        done.store(true, Ordering::Relaxed);
+        probes.map(|probe| probe.join().unwrap())
+    });
+    let latency = |what: &str, percent| {
+        let values = [(FLOOR, &floor), (READYGATE, &own)];
+        Figure::new(
+            format!("Reviews during a relist, {what} of {}", count(own.len())),
+            "ms",
+            values.map(|(name, samples)| (name, percentile(samples, percent))),
+        )
+    };
+    let peak = [(READYGATE, meter::peak(readygate.pid))];
+    vec![
+        latency("p99", 99).ratio(READYGATE, FLOOR, 3.0),
+        latency("the slowest", 100),
+        Figure::new("Peak memory after the relist", "MiB", peak),
+    ]
+}
+
+fn pod_lists(replica: &Replica) -> usize {
+    let is_list = |line: &&str| line.contains(r#""listed""#) && line.contains(r#""Pod""#);
+    replica.process.log().lines().filter(is_list).count()
+}
+
+/// Sends reviews one after another, and insists that each gets its patch. Returns their times in ms.
+fn probe(webhook: &Webhook, done: &AtomicBool) -> Vec<f64> {
+    let (client, mut times) = (webhook::https(), Vec::new());
+    let deadline = Instant::now() + seconds(300);
+    RUNTIME.block_on(webhook.ask(&client)).unwrap();
+    while !done.load(Ordering::Relaxed) && Instant::now() < deadline {
+        let (answer, took) = meter::timed(|| RUNTIME.block_on(webhook.ask(&client)));
+        answer.unwrap();
+        times.push(meter::millis(took));
+        sleep(Duration::from_millis(5));
+    }
+    times
+}
