@@ -103,10 +103,20 @@ fn judge(flags: &Flags) -> (State, String) {
     }
     let status = flags.eds_health_status.as_deref().unwrap_or("UNKNOWN");
     match status {
-        "HEALTHY" | "UNKNOWN" => (Healthy, "healthy".into()),
+        "HEALTHY" | "UNKNOWN" => (Healthy, "no health flag is set".into()),
         "DRAINING" => (Draining, "eds_health_status DRAINING".into()),
         other => (Unhealthy, format!("eds_health_status {}", quote(other))),
     }
+}
+
+/// A regular expression that matches this name alone.
+fn exactly(name: &str) -> String {
+    let mut pattern = String::from("^");
+    for character in name.chars() {
+        pattern.extend(character.is_ascii_punctuation().then_some('\\'));
+        pattern.push(character);
+    }
+    pattern + "$"
 }
 
 pub(super) struct Envoy {
@@ -126,7 +136,10 @@ impl Instance for Envoy {
 
     async fn read(&self, pool: &Pool) -> Result<Listing, Failure> {
         let mut url = web::below(&self.base, "clusters");
-        url.query_pairs_mut().append_pair("format", "json");
+        // An Envoy from before `filter` ignores it, and sends every cluster.
+        url.query_pairs_mut()
+            .append_pair("format", "json")
+            .append_pair("filter", &exactly(&pool.name));
         parse(&self.web.get(url).await?.of(API)?, &pool.name)
     }
 }

@@ -53,6 +53,7 @@ pub fn parse(body: &[u8]) -> Result<Listing, Failure> {
             TargetState::Unchecked => (State::Unchecked, "unchecked"),
         };
         let words = match quote(&target.reason.unwrap_or_default()).as_str() {
+            "" if state == State::Healthy => String::new(),
             "" => name.to_owned(),
             reason => format!("{name}: {reason}"),
         };

@@ -172,8 +172,7 @@ fn judge(settings: &Settings, row: &Row) -> Result<(State, String), Failure> {
         _ => State::Unhealthy,
     };
     let words = match (state, row.text("check_desc")?, row.text("check_code")?) {
-        (State::Initial, ..) => format!("{status}, its first checks are running"),
-        (_, "", _) => status.to_owned(),
+        (State::Initial, ..) | (_, "", _) => status.to_owned(),
         (_, what, "" | "0") => format!("{status}, {what}"),
         (_, what, code) => format!("{status}, {what} ({code})"),
     };

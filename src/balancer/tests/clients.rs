@@ -102,10 +102,14 @@ async fn a_bare_404_is_an_unknown_pool_only_from_an_adapter() {
 async fn a_pool_reaches_a_url_only_as_text() {
     let server = Scripted::start(http_reply("404 Not Found", "")).await;
     let escaped = "..%2Fa%3Fb%3Dc%26d%23%252e%5C%40e";
+    let pattern = "%5E%5C.%5C.%5C%2Fa%5C%3Fb%5C%3Dc%5C%26d%5C%23%5C%252e%5C%5C%5C%40e%24";
     for (kind, path) in [
         ("http", format!("/pools/{escaped}")),
         ("traefik", format!("/prefix/api/http/services/{escaped}")),
-        ("envoy", "/prefix/clusters?format=json".into()),
+        (
+            "envoy",
+            format!("/prefix/clusters?format=json&filter={pattern}"),
+        ),
     ] {
         let client = client(kind, &server).await;
         client.read(&pool("../a?b=c&d#%2e\\@e")).await.unwrap_err();
