@@ -3,9 +3,11 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod api;
+pub mod example;
 pub mod faults;
 pub mod haproxy;
 pub mod http;
+pub mod ingress;
 pub mod install;
 pub mod lab;
 pub mod load;
