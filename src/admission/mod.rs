@@ -2,20 +2,18 @@
 //!
 //! Every review that can be read is allowed. readygate adds and warns; it never refuses.
 
-mod nesting;
+mod changes;
 mod pod;
 mod service;
+mod skim;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
+use self::changes::Changes;
 use crate::model::catalog::Catalog;
-use crate::model::names::one_line;
 use crate::wire::json::{Text, or_default};
 
 /// Which webhook was called.
@@ -37,7 +35,7 @@ pub struct Answer {
 pub enum BadReview {
     #[error("the body is not UTF-8: {0}")]
     Encoding(#[from] std::str::Utf8Error),
-    #[error("the body is nested more than {} levels deep", nesting::LIMIT)]
+    #[error("the body is nested more than {} levels deep", skim::DEPTH_LIMIT)]
     TooDeep,
     #[error("the body is not an AdmissionReview: {0}")]
     Malformed(#[from] serde_json::Error),
@@ -73,28 +71,6 @@ struct Kind<'a> {
     kind: Text<'a>,
 }
 
-/// What an object gets.
-#[derive(Debug, Default)]
-struct Changes {
-    patch: Vec<PatchOperation>,
-    warnings: Vec<String>,
-}
-
-impl Changes {
-    /// `add` is the only operation: it also overwrites a field, and needs only its parent to exist.
-    fn add<const N: usize>(&mut self, path: [&str; N], value: Value) {
-        self.patch.push(PatchOperation::Add(AddOperation {
-            path: PointerBuf::from_tokens(path),
-            value,
-        }));
-    }
-
-    /// The API server drops a warning that has a control character.
-    fn warn(&mut self, warning: &str) {
-        self.warnings.push(one_line(warning, 500));
-    }
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Reply<'a> {
@@ -118,10 +94,7 @@ struct Response<'a> {
 
 /// Answers one review.
 pub fn review(route: Route, body: &[u8], catalog: &Catalog) -> Result<Answer, BadReview> {
-    if nesting::is_too_deep(body) {
-        return Err(BadReview::TooDeep);
-    }
-    let body = std::str::from_utf8(body)?;
+    let body = &skim::skim(std::str::from_utf8(body)?).ok_or(BadReview::TooDeep)?;
     match route {
         Route::Pods => {
             let Review { request } = serde_json::from_str::<Review<pod::NewPod>>(body)?;
@@ -156,12 +129,10 @@ pub fn review(route: Route, body: &[u8], catalog: &Catalog) -> Result<Answer, Ba
     }
 }
 
-fn answer(uid: &str, Changes { patch, warnings }: Changes) -> Result<Answer, BadReview> {
-    let patched = !patch.is_empty();
-    let patch = patched
-        .then(|| serde_json::to_vec(&patch))
-        .transpose()?
-        .map(|json| BASE64_STANDARD.encode(json));
+fn answer(uid: &str, changes: Changes) -> Result<Answer, BadReview> {
+    let (patch, warnings) = changes.finish()?;
+    let patched = patch.is_some();
+    let patch = patch.map(|json| BASE64_STANDARD.encode(json));
     let mut body = Vec::with_capacity(256 + patch.as_ref().map_or(0, String::len));
     let response = Response {
         uid,

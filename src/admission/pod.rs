@@ -1,9 +1,8 @@
 //! What a new pod gets: its gates, and its drain.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::Changes;
+use super::changes::{Changes, Field};
 use crate::model::annotations::problem;
 use crate::model::catalog::Catalog;
 use crate::model::group::Membership;
@@ -16,6 +15,7 @@ const DEFAULT_GRACE: i64 = 30;
 const ANNOTATION_BYTES: usize = 256 * 1024;
 
 /// What is absent matters as much as what is there: a patch that fails to apply fails the pod.
+/// The fields that [`skim`](super::skim) lists arrive empty.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub struct NewPod<'a> {
@@ -132,11 +132,11 @@ fn add_gates(changes: &mut Changes, spec: &Spec<'_>, gates: &[String]) {
     let new = gates
         .iter()
         .filter(is_new)
-        .map(|gate| json!({"conditionType": gate}));
+        .map(|gate| Field("conditionType", gate));
     if present.is_some() {
         new.for_each(|gate| changes.add(["spec", "readinessGates", "-"], gate));
     } else if !gates.is_empty() {
-        changes.add(["spec", "readinessGates"], new.collect());
+        changes.add(["spec", "readinessGates"], new.collect::<Vec<_>>());
     }
 }
 
@@ -172,7 +172,10 @@ fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, dr
             }
             continue;
         }
-        let (position, hook) = (position.to_string(), json!({"sleep": {"seconds": drain}}));
+        let (position, hook) = (
+            position.to_string(),
+            Field("sleep", Field("seconds", drain)),
+        );
         match container.lifecycle {
             Some(_) => changes.add(
                 ["spec", "containers", &position, "lifecycle", "preStop"],
@@ -180,7 +183,7 @@ fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, dr
             ),
             None => changes.add(
                 ["spec", "containers", &position, "lifecycle"],
-                object("preStop", hook),
+                Field("preStop", hook),
             ),
         }
         hooked = true;
@@ -188,7 +191,7 @@ fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, dr
     if hooked && drain > added {
         changes.add(
             ["spec", "terminationGracePeriodSeconds"],
-            grace.saturating_add(drain - added).into(),
+            grace.saturating_add(drain - added),
         );
         mark(changes, metadata, drain.to_string());
     }
@@ -201,16 +204,8 @@ fn mark(changes: &mut Changes, metadata: &Metadata<'_>, seconds: String) {
         .map(|(key, value)| key.len() + value.len())
         .sum();
     match metadata.annotations {
-        None => changes.add(
-            ["metadata", "annotations"],
-            object(DRAIN_ADDED, seconds.into()),
-        ),
+        None => changes.add(["metadata", "annotations"], Field(DRAIN_ADDED, seconds)),
         Some(_) if used + DRAIN_ADDED.len() + seconds.len() > ANNOTATION_BYTES => {}
-        Some(_) => changes.add(["metadata", "annotations", DRAIN_ADDED], seconds.into()),
+        Some(_) => changes.add(["metadata", "annotations", DRAIN_ADDED], seconds),
     }
-}
-
-/// Unlike `json!`, this moves the value in instead of copying it.
-fn object(key: &str, value: Value) -> Value {
-    [(key, value)].into_iter().collect()
 }

@@ -34,11 +34,11 @@ pub(super) fn admit(
     match (service.old_tolerance, service.publishes_unready) {
         _ if catalog.has_opted_out(namespace) || !has_spec(object) => {}
         (Some(true), false) => {
-            changes.add(FIELD, true.into());
+            changes.add(FIELD, true);
             changes.warn(&format!("Kubernetes ignores {TOLERATE_UNREADY}; readygate set spec.publishNotReadyAddresses for it. Use that field instead"));
         }
         (Some(false), true) if was_tolerant() => {
-            changes.add(FIELD, false.into());
+            changes.add(FIELD, false);
             changes.warn(&format!("{TOLERATE_UNREADY} turned false, so readygate cleared spec.publishNotReadyAddresses"));
         }
         _ => {}
