@@ -30,7 +30,7 @@ use crate::wire::json::Object;
 use crate::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 /// A page is held whole while it is read, so this bounds the memory that a list takes.
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 /// Also how long a connection that died in silence goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 const LOOK_FOR_CRD: Duration = Duration::from_secs(5);
