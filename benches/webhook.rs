@@ -132,7 +132,7 @@ impl Webhook {
         // The cipher is the one that the API server prefers.
         h2load
             .args(["--h1", "--clients=16", "--duration=1"])
-            .arg("--tls13-ciphers=TLS_AES_128_GCM_SHA256")
+            .args(["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519"])
             .args(["--header=Content-Type: application/json", "--data"])
             .arg(body)
             .arg(&self.url);
