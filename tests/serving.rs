@@ -60,8 +60,25 @@ fn both_http_versions_are_served_within_the_size_limit() {
         }
         assert_eq!(post("{", "Expect:"), format!("{version} 400"));
     }
+
+    // More at once than there is memory for, on one connection.
+    let large = scratch_path("review.json");
+    fs::write(&large, padded(6 << 20)).unwrap();
+    let mut curl = Command::new("curl");
+    curl.args([
+        "-sS",
+        "--insecure",
+        "--max-time",
+        "30",
+        "--http2",
+        "--parallel",
+    ])
+    .args(["--data-binary", &format!("@{}", large.display())])
+    .args([&url; 8]);
+    run(&mut curl, "").ok();
+
     let (_, metrics) = replica.ask("/metrics");
-    for (outcome, count) in [("unchanged", 6), ("too_large", 6), ("malformed", 2)] {
+    for (outcome, count) in [("unchanged", 14), ("too_large", 6), ("malformed", 2)] {
         let line = format!(
             r#"readygate_admission_duration_seconds_count{{route="pods",outcome="{outcome}"}} {count}"#
         );

@@ -22,6 +22,9 @@ use tracing::{debug, warn};
 const MAX_CONNECTIONS: usize = 1024;
 /// The most that is buffered for one connection, and so the largest request head.
 const MAX_BUFFER: usize = 64 << 10;
+/// Requests at once on one HTTP/2 connection. A client with more opens another.
+const STREAMS: u32 = 32;
+const STREAM_WINDOW: u32 = 64 << 10;
 /// The largest TLS record, with room for its framing.
 const TLS_RECORD: usize = 17 << 10;
 /// For the TLS handshake, again for the first request's head, and for the last answer.
@@ -48,6 +51,11 @@ impl Server {
         http.http1()
             .header_read_timeout(None)
             .max_buf_size(MAX_BUFFER);
+        // Large reviews that wait for memory must not use up the window of those that have it.
+        http.http2()
+            .max_concurrent_streams(STREAMS)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(2 * STREAMS * STREAM_WINDOW);
         Self {
             routes: TowerToHyperService::new(routes),
             tls,
