@@ -1,9 +1,18 @@
 //! The command line: one file a command, and what they share.
 
 mod completions;
+mod explain;
 mod kubeconfig;
+mod live;
 mod manifests;
+mod output;
+#[cfg(test)]
+mod reference;
+mod release;
 mod serve;
+mod status;
+mod summary;
+mod uninstall;
 
 use std::io::{self, Write};
 
@@ -26,6 +35,14 @@ enum Command {
     Serve(serve::Args),
     /// Print the whole install, for kubectl apply -f -
     Manifests(manifests::Args),
+    /// Show each Service, what holds each pod, and the pods that lack their gate or drain
+    Status(status::Args),
+    /// Show what the pods of these manifests would get, and why, without a cluster
+    Explain(explain::Args),
+    /// Open closed gates now, with or without a running controller
+    Release(release::Args),
+    /// Remove the webhook, stop the controller, open every gate and remove the rest
+    Uninstall(uninstall::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -38,6 +55,10 @@ impl Cli {
         match self.command {
             Command::Serve(args) => block_on(args.run(&self.cluster)),
             Command::Manifests(args) => args.run(),
+            Command::Status(args) => block_on(args.run(&self.cluster)),
+            Command::Explain(args) => args.run(),
+            Command::Release(args) => block_on(args.run(&self.cluster)),
+            Command::Uninstall(args) => block_on(args.run(&self.cluster)),
             Command::Completions(args) => args.run(),
         }
     }
@@ -106,6 +127,12 @@ mod tests {
             ),
             ("serve --webhook-addr example.com:1", "IP:PORT"),
             ("serve --admin-addr 70000", "IP:PORT"),
+            ("status -A -n shop", "cannot be used with"),
+            ("status -o yaml", "text, json"),
+            ("release", "--all-namespaces"),
+            ("release -A web", "cannot be used with"),
+            ("release -n shop deployment/web", "name of a Service"),
+            ("uninstall --timeout soon", "such as 15"),
         ] {
             let words = ["readygate"].into_iter().chain(line.split(' '));
             let error = Cli::try_parse_from(words).unwrap_err().to_string();

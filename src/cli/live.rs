@@ -1,0 +1,173 @@
+//! What the commands read from a cluster, once, into the controller's own index.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use kube::Client;
+
+use crate::cluster::api::{Api, Error};
+use crate::cluster::index::{Change, Index};
+use crate::install::NAME;
+use crate::model::balancer::Balancer;
+use crate::model::catalog::Cloud;
+use crate::model::key::Key;
+use crate::model::plan::Missing;
+use crate::model::service::{Namespace, Service};
+use crate::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// kubectl's `-n` and `-A`.
+#[derive(Debug, clap::Args)]
+pub struct Scope {
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_parser = super::namespace_name)]
+    namespace: Option<String>,
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+}
+
+impl Scope {
+    /// The namespace, or `""` for all.
+    pub fn namespace(&self, client: &Client) -> String {
+        match &self.namespace {
+            _ if self.all_namespaces => String::new(),
+            Some(name) => name.clone(),
+            None => client.default_namespace().to_owned(),
+        }
+    }
+}
+
+/// What went wrong, once: kube's errors repeat their causes, and print a refusal as a Rust value.
+pub fn cause(error: impl Into<Error>) -> anyhow::Error {
+    match error.into() {
+        Error::Call(kube::Error::Api(status)) => anyhow!("{}", status.message.trim()),
+        Error::Call(kube::Error::Service(error)) => {
+            let chain = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| {
+                error.source()
+            });
+            let root = chain.last().map(ToString::to_string).unwrap_or_default();
+            anyhow!("cannot reach the API server: {root}")
+        }
+        error => anyhow!("{error}"),
+    }
+}
+
+pub fn is_forbidden(error: &Error) -> bool {
+    matches!(error, Error::Call(kube::Error::Api(status)) if status.code == 403)
+}
+
+/// A call that [`Api`] does not offer, with a deadline like its own.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    let reply = tokio::time::timeout(DEADLINE, request).await;
+    reply
+        .map_err(|_| anyhow!("the API server gave no answer within {DEADLINE:?}"))?
+        .map_err(cause)
+}
+
+/// A kind whose definition is not installed has no objects.
+pub async fn list<W: Wire>(api: &Api, namespace: &str) -> anyhow::Result<Vec<W::Slim>> {
+    match api.list::<W>(namespace).await {
+        Err(error) if error.is_not_found() && W::RESOURCE.group == "readygate.io" => Ok(Vec::new()),
+        result => result
+            .map_err(cause)
+            .with_context(|| format!("cannot list {}", W::RESOURCE.plural)),
+    }
+}
+
+/// As [`list`], but `None` for a user who may not.
+async fn list_if_allowed<W: Wire>(
+    api: &Api,
+    namespace: &str,
+) -> anyhow::Result<Option<Vec<W::Slim>>> {
+    match api.list::<W>(namespace).await {
+        Ok(objects) => Ok(Some(objects)),
+        Err(error) if error.is_not_found() => Ok(Some(Vec::new())),
+        Err(error) if is_forbidden(&error) => Ok(None),
+        Err(error) => Err(cause(error).context(format!("cannot list {}", W::RESOURCE.plural))),
+    }
+}
+
+/// The named Namespace, or with `""` all of them. A name that is wrong is an error, not an empty report.
+pub async fn namespaces(api: &Api, name: &str) -> anyhow::Result<Vec<Namespace>> {
+    if name.is_empty() {
+        return list::<Namespace>(api, "").await;
+    }
+    let found = api.get::<Namespace>(&Key::new("", name)).await;
+    let found = found
+        .map_err(cause)
+        .with_context(|| format!("cannot read namespace {name}"))?;
+    Ok(vec![found.with_context(|| {
+        format!("there is no namespace {name}")
+    })?])
+}
+
+/// An index with its catalog filled, and what may seem to be missing only because the user may not read it.
+pub async fn catalog(
+    api: &Api,
+    home: &str,
+    namespace: &str,
+) -> anyhow::Result<(Index, Vec<Missing>)> {
+    let (spaces, services, balancers, aws, gcp) = tokio::try_join!(
+        namespaces(api, namespace),
+        list::<Service>(api, namespace),
+        list_if_allowed::<Balancer>(api, ""),
+        list_if_allowed::<TargetGroupBinding>(api, namespace),
+        list_if_allowed::<NetworkEndpointGroup>(api, namespace),
+    )?;
+    let mut unread = Vec::new();
+    unread.extend(balancers.is_none().then_some(Missing::Balancer));
+    unread.extend((aws.is_none() || gcp.is_none()).then_some(Missing::DiscoveredPool));
+
+    let mut index = Index::new(home);
+    for new in spaces.into_iter().map(Arc::new) {
+        index.apply(Change::Namespace(new.key.clone(), Some(new)));
+    }
+    for new in services.into_iter().map(Arc::new) {
+        index.apply(Change::Service(new.key.clone(), Some(new)));
+    }
+    for new in balancers.into_iter().flatten().map(Arc::new) {
+        index.apply(Change::Balancer(new.key.clone(), Some(new)));
+    }
+    for (cloud, bindings) in [(Cloud::Aws, aws), (Cloud::Gcp, gcp)] {
+        for new in bindings.into_iter().flatten().map(Arc::new) {
+            index.apply(Change::Binding(cloud, new.key.clone(), Some(new)));
+        }
+    }
+    Ok((index, unread))
+}
+
+pub async fn webhook(client: &Client) -> anyhow::Result<Option<MutatingWebhookConfiguration>> {
+    let webhook = call(kube::Api::all(client.clone()).get_opt(NAME)).await;
+    webhook.context("cannot read the webhook configuration")
+}
+
+pub async fn lease(client: &Client, home: &str) -> anyhow::Result<Option<Lease>> {
+    let lease = call(kube::Api::namespaced(client.clone(), home).get_opt(NAME)).await;
+    lease.context("cannot read the Lease")
+}
+
+/// The namespace that readygate is installed in, if it is.
+pub async fn home(client: &Client) -> anyhow::Result<Option<String>> {
+    let bindings = kube::Api::<ClusterRoleBinding>::all(client.clone());
+    let binding = call(bindings.get_opt(NAME))
+        .await
+        .context("cannot look for the install")?;
+    let mut subjects = binding
+        .and_then(|binding| binding.subjects)
+        .into_iter()
+        .flatten();
+    if let Some(account) =
+        subjects.find(|subject| subject.kind == "ServiceAccount" && subject.name == NAME)
+    {
+        return Ok(account.namespace);
+    }
+    let hooks = webhook(client).await?.and_then(|found| found.webhooks);
+    let mut hooks = hooks.into_iter().flatten();
+    Ok(hooks.find_map(|hook| Some(hook.client_config.service?.namespace)))
+}

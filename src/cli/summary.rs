@@ -1,0 +1,70 @@
+//! A Service's plan, as `status` and `explain` show it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::model::annotations::Choice;
+use crate::model::key::Name;
+use crate::model::plan::{Judge, Plan};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub namespace: Name,
+    pub name: Name,
+    /// As in the annotation: a Balancer's name, `probe` or `none`.
+    pub balancer: Name,
+    pub pools: BTreeSet<Name>,
+    pub drain_seconds: u64,
+    pub targets_of: Option<Name>,
+}
+
+impl Summary {
+    pub fn of(plan: &Plan) -> Self {
+        let routes = match &plan.judge {
+            Judge::Pools { routes, .. } => &routes[..],
+            _ => &[],
+        };
+        Self {
+            namespace: plan.service.key.namespace.clone(),
+            name: plan.service.key.name.clone(),
+            balancer: match &plan.settings.balancer {
+                Choice::None => "none".into(),
+                Choice::Probe => "probe".into(),
+                Choice::Balancer(name) => name.clone(),
+            },
+            pools: routes.iter().map(|route| route.pool.clone()).collect(),
+            drain_seconds: plan.settings.drain,
+            targets_of: plan.service.annotations.targets_of.clone(),
+        }
+    }
+
+    pub fn is_gated(&self) -> bool {
+        &*self.balancer != "none"
+    }
+
+    pub fn asks_for_something(&self) -> bool {
+        self.is_gated() || self.drain_seconds > 0 || self.targets_of.is_some()
+    }
+
+    pub fn pool_list(&self) -> String {
+        Vec::from_iter(self.pools.iter().cloned()).join(",")
+    }
+
+    pub fn drain(&self) -> String {
+        match self.drain_seconds {
+            0 => "none".into(),
+            seconds => format!("{seconds}s"),
+        }
+    }
+}
+
+/// Why the webhook passes over a namespace that is not enabled.
+pub fn why_disabled(namespace: &str, labelled: bool) -> String {
+    if labelled {
+        format!("the webhook never matches namespace {namespace}")
+    } else {
+        format!("namespace {namespace} lacks the label readygate.io/inject=enabled")
+    }
+}

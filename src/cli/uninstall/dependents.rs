@@ -1,0 +1,59 @@
+//! What would break without readygate: pools that it fills, and early endpoints.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::cluster::records::StoredRecord;
+use crate::model::catalog::Catalog;
+use crate::model::early::{self, Slice};
+use crate::model::key::Key;
+use crate::model::plan::{Judge, Plan};
+use crate::model::record::PoolId;
+
+/// A sentence for each. Records and slices count too: readygate may not have caught up with their Service.
+pub fn list(
+    catalog: &Catalog,
+    records: &[Result<StoredRecord, String>],
+    slices: &[Slice],
+) -> Vec<String> {
+    let mut pools: BTreeMap<PoolId, BTreeSet<String>> = BTreeMap::new();
+    let mut mirrors: BTreeSet<Key> = BTreeSet::new();
+    for service in catalog.services() {
+        if let Judge::Pools { balancer, routes } = Plan::new(catalog, service).judge
+            && balancer.registers()
+        {
+            for route in routes {
+                let id = PoolId {
+                    balancer: balancer.key.name.clone(),
+                    pool: route.pool,
+                };
+                pools.entry(id).or_default().insert(service.key.to_string());
+            }
+        }
+        if let Ok(Some(_)) = early::source(catalog, service) {
+            mirrors.insert(service.key.clone());
+        }
+    }
+    for StoredRecord { id, record, .. } in records.iter().flatten() {
+        // With any other Balancer, readygate has stopped touching the pool already.
+        let balancer = catalog.balancer(&id.balancer);
+        if balancer.is_some_and(|balancer| balancer.registers()) {
+            let services = record.0.keys().map(Key::to_string);
+            pools.entry(id.clone()).or_default().extend(services);
+        }
+    }
+    let sliced = slices
+        .iter()
+        .map(|slice| slice.key.sibling(slice.service.clone()));
+    mirrors.extend(sliced.filter(|service| catalog.service(service).is_some()));
+
+    let pools = pools.into_iter().map(|(id, services)| {
+        let (PoolId { balancer, pool }, services) = (id, Vec::from_iter(services).join(", "));
+        format!("pool {pool} of Balancer {balancer} (Service {services}) would get no new pods, and keep the old ones")
+    });
+    let mirrors = (mirrors.iter()).map(|service| {
+        format!("Service {service} would lose its early endpoints, and its traffic")
+    });
+    let unreadable = (records.iter().filter_map(|record| record.as_ref().err()))
+        .map(|why| format!("a pool may be in use, but its record cannot be read: {why}"));
+    pools.chain(mirrors).chain(unreadable).collect()
+}

@@ -1,0 +1,336 @@
+//! `readygate uninstall`.
+//!
+//! Every step may be repeated. The ClusterRoleBinding goes last, because it tells a later run
+//! which namespace the install is in, and that there is still work to do.
+
+mod dependents;
+mod objects;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use kube::Client;
+use kube::api::PostParams;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::kubeconfig::Cluster;
+use super::live;
+use super::output::{plain, remark};
+use super::release::Sweep;
+use crate::cluster::api::Api;
+use crate::cluster::records::{self, StoredRecord};
+use crate::install::{CA_SECRET, Install, NAME};
+use crate::model::duration;
+use crate::model::early::Slice;
+use crate::model::key::Key;
+use crate::model::plan::Missing;
+use crate::model::pod::Pod;
+use crate::wire::Wire;
+use objects::Object;
+
+const POLL: Duration = Duration::from_millis(500);
+const SWEEP_EVERY: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The namespace that readygate is installed in [default: where it is found]
+    #[arg(short, long, value_parser = super::namespace_name)]
+    namespace: Option<String>,
+    /// Go on even though pools or early endpoints depend on readygate
+    #[arg(long)]
+    force: bool,
+    /// Show what would be opened and deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to look out for pods that were on their way when the webhook went
+    // The API server gives up on a creation after 34 s.
+    #[arg(long, value_name = "DURATION", default_value = "35s", value_parser = span)]
+    linger: Duration,
+    /// How long to wait for a deleted object to go
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = span)]
+    timeout: Duration,
+}
+
+fn span(text: &str) -> Result<Duration, String> {
+    duration::parse(text).ok_or_else(|| format!("expected {}", duration::ACCEPTED))
+}
+
+struct Uninstall {
+    args: Args,
+    client: Client,
+    api: Api,
+    home: String,
+    /// The objects that an install is made of, and the two that a replica adds.
+    objects: Vec<Object>,
+}
+
+impl Args {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let client = cluster.client().await?;
+        let home = match (live::home(&client).await?, &self.namespace) {
+            (Some(found), Some(given)) if found != *given => {
+                bail!("readygate is installed in namespace {found}, not in {given}")
+            }
+            (found, given) => found.or(given.clone()).unwrap_or(NAME.into()),
+        };
+        let manifests = Install::new(&home).objects()?;
+        let mut objects: Vec<_> = manifests.iter().map(Object::of_manifest).collect();
+        objects.extend([
+            Object::new("coordination.k8s.io/v1", "Lease", Key::new(&*home, NAME)),
+            Object::new("v1", "Secret", Key::new(&*home, CA_SECRET)),
+        ]);
+        let uninstall = Uninstall {
+            args: self,
+            api: Api::new(client.clone(), None),
+            client,
+            home,
+            objects,
+        };
+        uninstall.check_rights().await?;
+        uninstall.check_dependents().await?;
+        let result = uninstall.run().await;
+        result.context("the uninstall is not finished, and is safe to run again")
+    }
+}
+
+impl Uninstall {
+    /// Whoever stops the controller must be able to open the gates in its place.
+    async fn check_rights(&self) -> anyhow::Result<()> {
+        for (verb, subresource) in [("list", ""), ("get", ""), ("patch", "status")] {
+            let wish = json!({"verb": verb, "resource": "pods", "subresource": subresource});
+            let review = serde_json::from_value(json!({"spec": {"resourceAttributes": wish}}))?;
+            let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
+            let answer = live::call(reviews.create(&PostParams::default(), &review)).await?;
+            ensure!(
+                answer.status.is_some_and(|status| status.allowed),
+                "nothing was changed: opening the gates takes the rights to list and get pods, and to patch pods/status, in every namespace"
+            );
+        }
+        Ok(())
+    }
+
+    async fn check_dependents(&self) -> anyhow::Result<()> {
+        let (index, unread) = live::catalog(&self.api, &self.home, "").await?;
+        ensure!(
+            !unread.contains(&Missing::Balancer),
+            "nothing was changed: you may not list Balancers"
+        );
+        let records = live::list::<StoredRecord>(&self.api, &self.home).await?;
+        let slices = live::list::<Slice>(&self.api, "").await?;
+        let dependents = dependents::list(&index.catalog, &records, &slices);
+        if self.args.force {
+            (dependents.iter()).for_each(|line| remark(&format!("Warning: {line}")));
+        } else if !dependents.is_empty() {
+            let lines = dependents.iter().map(|line| format!("  {}\n", plain(line)));
+            bail!(
+                "nothing was changed, because these depend on readygate:\n{}Move them off readygate first, or pass --force.",
+                lines.collect::<String>()
+            );
+        }
+        Ok(())
+    }
+
+    async fn run(&self) -> anyhow::Result<()> {
+        let mut is_installed = false;
+        for object in (self.objects.iter()).filter(|object| object.kind() != "Namespace") {
+            is_installed = is_installed || object.metadata(&self.client).await?.is_some();
+        }
+        self.delete(&self.of_kinds(&["MutatingWebhookConfiguration"]))
+            .await?;
+        let lingers = is_installed && !self.args.dry_run;
+        let last_arrival = Instant::now() + self.args.linger * u32::from(lingers);
+
+        // The gates open meanwhile, so that no pod waits for a removal that is slow or fails.
+        let removing = Cell::new(true);
+        let removal = async {
+            let result = self.remove().await;
+            removing.set(false);
+            result
+        };
+        let sweeps = async {
+            loop {
+                let is_last = !lingers || (!removing.get() && Instant::now() >= last_arrival);
+                match self.open_gates().await {
+                    result if is_last => return result,
+                    Err(error) => remark(&format!("Warning: {error:#}; trying again")),
+                    Ok(()) => {}
+                }
+                let left = last_arrival.saturating_duration_since(Instant::now());
+                sleep(SWEEP_EVERY.min(if removing.get() { SWEEP_EVERY } else { left })).await;
+            }
+        };
+        if lingers {
+            remark(&format!(
+                "Opening gates for at least {}: a pod may have passed the webhook and not be stored yet.",
+                duration::show(self.args.linger)
+            ));
+        }
+        let (removed, opened) = tokio::join!(removal, sweeps);
+        opened.and(removed)?;
+
+        self.delete(&self.of_kinds(&["ClusterRoleBinding"])).await?;
+        match (is_installed, self.args.dry_run) {
+            (false, _) => super::print("readygate is not installed.\n"),
+            (true, false) => super::print("readygate is uninstalled.\n"),
+            (true, true) => Ok(()),
+        }
+    }
+
+    async fn open_gates(&self) -> anyhow::Result<()> {
+        let sweep = Sweep {
+            api: &self.api,
+            service: None,
+            by: "readygate uninstall",
+            dry_run: self.args.dry_run,
+        };
+        let outcome = sweep.over(live::list::<Pod>(&self.api, "").await?).await;
+        super::print(outcome.text(sweep.dry_run))?;
+        outcome.check()
+    }
+
+    /// Stops the controller, and deletes everything but the ClusterRoleBinding.
+    async fn remove(&self) -> anyhow::Result<()> {
+        // Without its RoleBinding no replica can renew the Lease, not even one outside the
+        // cluster or on a node that is cut off.
+        let controller = self.of_kinds(&["Deployment", "RoleBinding"]);
+        self.delete(&controller).await?;
+        self.wait_for_lease_to_lapse().await?;
+        // Deleting a definition holds up the garbage collector, which these are waiting for.
+        let service = self.of_kinds(&["Service"]);
+        self.delete(&service).await?;
+        self.wait_until_gone(&[controller, service].concat())
+            .await?;
+
+        let slices = live::list::<Slice>(&self.api, "").await?.into_iter();
+        let mut rest: Vec<_> = slices
+            .map(|slice| Object::of_resource(Slice::RESOURCE, slice.key))
+            .chain(self.records().await?)
+            .collect();
+        let later = ["Namespace", "ClusterRoleBinding"];
+        let objects = self.objects.iter().rev();
+        rest.extend((objects.filter(|object| !later.contains(&object.kind()))).cloned());
+        let namespace = self.namespace_if_ours(&rest).await?;
+        rest.extend(namespace);
+        // A dry run would name the earlier ones again. A real one catches any that came back.
+        let earlier = [
+            "MutatingWebhookConfiguration",
+            "Deployment",
+            "RoleBinding",
+            "Service",
+        ];
+        rest.retain(|object| !self.args.dry_run || !earlier.contains(&object.kind()));
+        self.delete(&rest).await?;
+        self.wait_until_gone(&rest).await
+    }
+
+    /// By label alone, so that a record which cannot be read goes too.
+    async fn records(&self) -> anyhow::Result<Vec<Object>> {
+        use k8s_openapi::api::core::v1::ConfigMap;
+        let maps = kube::Api::<ConfigMap>::namespaced(self.client.clone(), &self.home);
+        let labelled = kube::api::ListParams::default().labels(records::LABEL);
+        let names = live::call(maps.list_metadata(&labelled)).await?.into_iter();
+        let keys = names.filter_map(|map| Some(Key::new(&*self.home, map.metadata.name?)));
+        Ok(keys
+            .map(|key| Object::of_resource(StoredRecord::RESOURCE, key))
+            .collect())
+    }
+
+    /// The Namespace, if the install made it and nobody else has put anything there.
+    async fn namespace_if_ours(&self, ours: &[Object]) -> anyhow::Result<Option<Object>> {
+        let Some(namespace) = self.of_kinds(&["Namespace"]).pop() else {
+            return Ok(None);
+        };
+        let why = match namespace.metadata(&self.client).await? {
+            None => return Ok(None),
+            Some(metadata) if metadata.deletion_timestamp.is_some() => return Ok(Some(namespace)),
+            Some(metadata) if !objects::has_our_label(&metadata) => {
+                "it lacks the label app.kubernetes.io/name=readygate".into()
+            }
+            Some(_) => match objects::strangers(&self.client, &self.home, ours).await {
+                Ok(strangers) if strangers.is_empty() => return Ok(Some(namespace)),
+                Ok(strangers) => {
+                    let names: Vec<_> = strangers.iter().take(10).map(Object::to_string).collect();
+                    let more = if strangers.len() > 10 {
+                        " and more"
+                    } else {
+                        ""
+                    };
+                    format!("it also holds {}{more}", names.join(", "))
+                }
+                Err(error) => format!("cannot tell what else it holds: {error:#}"),
+            },
+        };
+        super::print(format!("{namespace} kept: {}\n", plain(&why)))?;
+        Ok(None)
+    }
+
+    /// Once the Lease has stood still for as long as it lasts, no replica has the right to write.
+    async fn wait_for_lease_to_lapse(&self) -> anyhow::Result<()> {
+        let began = Instant::now();
+        let (mut seen, mut since) = (None, began);
+        while !self.args.dry_run
+            && let Some(lease) = live::lease(&self.client, &self.home).await?
+        {
+            let spec = lease.spec.unwrap_or_default();
+            let seconds = spec.lease_duration_seconds.unwrap_or_default().clamp(1, 60);
+            let lasts = Duration::from_secs(seconds.unsigned_abs().into());
+            if seen.as_ref() != Some(&spec) {
+                ensure!(
+                    began.elapsed() < 2 * lasts,
+                    "the replica {} still renews the Lease with rights of its own; stop it",
+                    plain(spec.holder_identity.as_deref().unwrap_or_default())
+                );
+                (seen, since) = (Some(spec), Instant::now());
+            } else if since.elapsed() >= lasts {
+                break;
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    fn of_kinds(&self, kinds: &[&str]) -> Vec<Object> {
+        let objects = self.objects.iter();
+        let chosen = objects.filter(|object| kinds.contains(&object.kind()));
+        chosen.cloned().collect()
+    }
+
+    async fn delete(&self, objects: &[Object]) -> anyhow::Result<()> {
+        for object in objects {
+            match object.metadata(&self.client).await? {
+                Some(metadata) if metadata.deletion_timestamp.is_some() => {}
+                Some(_) if self.args.dry_run => {
+                    super::print(format!("{object} deleted (dry run)\n"))?
+                }
+                Some(_) => {
+                    object.delete(&self.client).await?;
+                    super::print(format!("{object} deleted\n"))?;
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn wait_until_gone(&self, objects: &[Object]) -> anyhow::Result<()> {
+        let deadline = Instant::now() + self.args.timeout;
+        for object in objects.iter().filter(|_| !self.args.dry_run) {
+            while let Some(metadata) = object.metadata(&self.client).await? {
+                ensure!(
+                    metadata.deletion_timestamp.is_some(),
+                    "{object} was created again; stop whatever applies it, such as a GitOps tool"
+                );
+                ensure!(
+                    Instant::now() < deadline,
+                    "{object} is still being deleted after {}; look for a finalizer, or a pod on a dead node",
+                    duration::show(self.args.timeout)
+                );
+                sleep(POLL).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! `readygate status`, and kubectl's conventions, which the other commands share with it.
+
+use std::fs;
+
+use crate::support::commands::{kubeconfig_of, row, with_closed_output};
+use crate::support::*;
+
+#[test]
+fn pods_created_while_every_replica_is_down_are_named_by_status_and_a_metric() {
+    let lab = Lab::without_readygate();
+    let outside = lab.install_outside();
+    let mut replica = outside.start();
+    let ns = lab.namespace("down");
+    let pool = targets::WebPool::with_service(&ns, "1s");
+    ns.run_pod(&Workload::new("before").label("app", "web"));
+    ns.wait_for_gate("before", "web", "Healthy");
+    let load = pool.load();
+
+    replica.process.signal("INT");
+    replica.process.wait();
+    ns.apply(&Workload::new("during").label("app", "web").pod());
+    let pod = ns.wait_for_pod("during", "Ready", Pod::is_ready);
+    assert!(pod.gates().is_empty());
+    let down = readygate(&["status", "-n", &ns.name]).ok();
+    assert!(down.stderr.contains("seems to be down"), "{down:?}");
+
+    let replica = outside.start();
+    let series = |metrics: &String| {
+        let labels = format!(r#"{{namespace="{}",service="web"}}"#, ns.name);
+        metrics.contains(&format!("readygate_pods_missed_gate{labels} 1\n"))
+    };
+    let scrape = || http::get(replica.admin, "/metrics").unwrap().body;
+    eventually("the metric", scrape, series);
+    let report = readygate(&["status", "-n", &ns.name, "-o", "json"]).json();
+    let missed = |pod: &Value| json!([pod["name"], pod["missedGates"], pod["missedDrain"]]);
+    assert_eq!(
+        report["pods"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(missed)
+            .collect::<Value>(),
+        json!([
+            ["before", [], false],
+            ["during", ["service.readygate.io/web"], true]
+        ])
+    );
+    assert_eq!(report["warnings"], json!([]));
+    let text = readygate(&["status", "-n", &ns.name]).ok().stdout;
+    assert_eq!(
+        row(&text, "during")[..5],
+        ["during", "True", "web", "Missing", "MissedGate"]
+    );
+    assert_eq!(
+        row(&text, "web"),
+        ["web", &ns.name, &pool.name, "1s", "2/2", "0", "1", "1"]
+    );
+    load.assert_none_lost();
+}
+
+#[test]
+fn status_says_what_holds_a_pod_even_to_a_user_who_may_only_view_the_namespace() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("status");
+    let _adapter = targets::empty_adapter(&ns);
+    ns.apply(&service(
+        "web",
+        &[("balancer", &ns.name), ("settle", "soon")],
+    ));
+    ns.run_pod(&Workload::new("web"));
+    ns.wait_for_gate("web", "web", "NotRegistered");
+
+    let everywhere = readygate(&["status", "-A"]).ok().stdout;
+    let held = [&*ns.name, "web", "False", "web", "Closed", "NotRegistered"];
+    let is_held = |line: &str| line.split_whitespace().take(6).eq(held);
+    assert!(everywhere.lines().any(is_held), "{everywhere}");
+
+    ns.kubectl(&[
+        "create",
+        "role",
+        "view",
+        "--verb=get,list",
+        "--resource=pods,services,namespaces",
+    ])
+    .ok();
+    let account = format!("--serviceaccount={}:default", ns.name);
+    ns.kubectl(&["create", "rolebinding", "view", "--role=view", &account])
+        .ok();
+    let config = kubeconfig_of(&ns);
+    let as_viewer = |words: &[&str]| {
+        readygate(&[words, &["--kubeconfig", &config, "--context", "user"]].concat())
+    };
+    let seen = eventually(
+        "the role to apply",
+        || as_viewer(&["status"]),
+        Output::succeeded,
+    );
+    assert!(seen.stderr.contains("may not list Balancers"), "{seen:?}");
+    assert!(
+        seen.stdout
+            .contains(&format!("pool {} of Balancer", ns.pool("web"))),
+        "{seen:?}"
+    );
+    assert!(seen.stdout.contains(r#"settle="soon""#) && !seen.stdout.contains("no such Balancer"));
+
+    for (words, cause) in [
+        (&["status", "-A"][..], "forbidden"),
+        (&["release", "web"], "1 pod could not be released"),
+        (&["uninstall"], "forbidden"),
+    ] {
+        let refused = as_viewer(words);
+        assert!(
+            refused.code == Some(1) && refused.stderr.contains(cause),
+            "{refused:?}"
+        );
+    }
+    let piped = with_closed_output(&["status", "-n", &ns.name]);
+    assert_eq!(piped, (Some(0), String::new()));
+}
+
+#[test]
+fn a_cluster_that_cannot_be_used_is_an_error_that_says_why() {
+    let _lab = Lab::shared();
+    let closed = lab::scratch_path("kubeconfig");
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "a",
+        "clusters": [{"name": "a", "cluster": {"server": format!("http://127.0.0.1:{}", unique_port())}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+    });
+    fs::write(&closed, config.to_string()).unwrap();
+    for (words, cause) in [
+        (
+            &["status", "-n", "absent"][..],
+            "there is no namespace absent",
+        ),
+        (&["release", "-n", "absent"], "there is no namespace absent"),
+        (
+            &["release", "-n", "default", "svc/absent"],
+            "there is no Service default/absent",
+        ),
+        (&["status", "--context", "absent"], "absent"),
+        (
+            &["status", "--kubeconfig", closed.to_str().unwrap()],
+            "cannot reach the API server: Connection refused",
+        ),
+        (
+            &["uninstall", "-n", "other"],
+            "installed in namespace readygate",
+        ),
+    ] {
+        let output = readygate(words);
+        assert!(
+            output.code == Some(1) && output.stderr.contains(cause),
+            "{output:?}"
+        );
+        assert_eq!((output.stderr.lines().count(), &*output.stdout), (1, ""));
+    }
+}

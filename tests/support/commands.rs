@@ -1,0 +1,71 @@
+//! What the tests of the operator's commands share.
+
+use std::process::Stdio;
+use std::{fs, io};
+
+use serde_json::json;
+
+use super::lab::{NODE_IP, scratch_path, setting};
+use super::process::readygate_command;
+use super::{Namespace, Pod, Workload, service};
+
+/// The cells of the first row of a table that starts with `first`.
+#[track_caller]
+pub fn row<'a>(table: &'a str, first: &str) -> Vec<&'a str> {
+    let mut rows = table
+        .lines()
+        .map(|line| Vec::from_iter(line.split_whitespace()));
+    let found = rows.find(|cells| cells.first() == Some(&first));
+    found.unwrap_or_else(|| panic!("no row for {first} in\n{table}"))
+}
+
+/// A kubeconfig with no current context. Its context `user` is the namespace and its default ServiceAccount.
+pub fn kubeconfig_of(ns: &Namespace) -> String {
+    let token = ns.kubectl(&["create", "token", "default"]).ok().stdout;
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": {
+            "server": format!("https://{NODE_IP}:6443"),
+            "certificate-authority": format!("{}/ca.crt", setting("LAB_CLUSTER")),
+        }}],
+        "users": [{"name": "user", "user": {"token": token.trim()}}],
+        "contexts": [{"name": "user", "context": {"cluster": "lab", "user": "user", "namespace": ns.name}}],
+    });
+    let path = scratch_path("kubeconfig");
+    fs::write(&path, config.to_string()).unwrap();
+    path.to_str().unwrap().into()
+}
+
+/// The exit code and standard error of a command whose reader has gone.
+pub fn with_closed_output(arguments: &[&str]) -> (Option<i32>, String) {
+    let (_, writer) = io::pipe().unwrap();
+    let mut command = readygate_command();
+    command.args(arguments).stdin(Stdio::null()).stdout(writer);
+    let output = command.output().unwrap();
+    (
+        output.status.code(),
+        String::from_utf8_lossy(&output.stderr).into(),
+    )
+}
+
+/// Applies a Service whose gate never opens by itself.
+pub fn hopeless_service(ns: &Namespace, name: &str, app: &str) {
+    let mut service = service(name, &[("balancer", "probe"), ("drain", "none")]);
+    service["spec"]["selector"]["app"] = json!(app);
+    service["spec"]["ports"][0]["targetPort"] = json!(9999);
+    ns.apply(&service);
+}
+
+/// Runs the only member of a group of two, and returns once its group gate is closed.
+pub fn lone_member(ns: &Namespace, name: &str) {
+    let member = Workload::new(name).label("readygate.io/group", name);
+    ns.run_pod(&member.annotation("readygate.io/group-size", "2"));
+    ns.wait_for_pod(name, "GroupIncomplete", |pod| {
+        group_reason(pod) == "GroupIncomplete"
+    });
+}
+
+pub fn group_reason(pod: &Pod) -> String {
+    let gate = pod.condition("readygate.io/group");
+    gate.map(|gate| gate.reason).unwrap_or_default()
+}
