@@ -11,6 +11,7 @@ mod balancer_instances;
 mod balancer_schema;
 mod blue_green;
 mod certificates;
+mod chart;
 mod dead_nodes;
 mod early_endpoints;
 mod examples;

@@ -1,0 +1,62 @@
+# readygate writes each caBundle itself.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: readygate
+  labels:
+    app.kubernetes.io/name: readygate
+  {{- with .Values.webhook.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+webhooks:
+  - name: pods.readygate.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: readygate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate/pods
+    namespaceSelector:
+      matchLabels:
+        readygate.io/inject: enabled
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, {{ .Release.Namespace | quote }}]
+    objectSelector:
+      matchExpressions:
+        - key: readygate.io/inject
+          operator: NotIn
+          values: [disabled]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+  - name: services.readygate.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: readygate
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate/services
+    namespaceSelector:
+      matchLabels:
+        readygate.io/inject: enabled
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, {{ .Release.Namespace | quote }}]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [services, namespaces]
+        operations: [CREATE, UPDATE]

@@ -1,0 +1,172 @@
+//! The Helm chart: the same install as the kustomize base, and one that works.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use crate::support::process::run;
+use crate::support::*;
+
+fn helm(words: &[&str]) -> Output {
+    let mut command = Command::new("helm");
+    command.current_dir(lab::repository()).args(words);
+    run(
+        command.env("HELM_CACHE_HOME", lab::scratch_path("helm")),
+        "",
+    )
+}
+
+fn template(words: &[&str]) -> Output {
+    helm(
+        &[
+            &[
+                "template",
+                "any",
+                "charts/readygate",
+                "--kube-version",
+                "1.30.0",
+            ],
+            words,
+        ]
+        .concat(),
+    )
+}
+
+fn kustomize(folder: &str) -> Output {
+    let folder = lab::repository().join(folder);
+    run(Command::new("kustomize").arg("build").arg(folder), "")
+}
+
+/// By `KIND/NAME`. Helm makes the Namespace itself, and has an annotation of its own on definitions.
+fn objects(output: Output) -> BTreeMap<String, Value> {
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&output.ok().stdout).unwrap();
+    objects.retain(|object| object["kind"] != "Namespace");
+    objects.iter_mut().for_each(as_floats);
+    let keyed = objects.into_iter().map(|mut object| {
+        let metadata = object["metadata"].as_object_mut().unwrap();
+        metadata.retain(|_, value| *value != json!({"helm.sh/resource-policy": "keep"}));
+        let [kind, name] =
+            [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap());
+        (format!("{kind}/{name}"), object)
+    });
+    keyed.collect()
+}
+
+/// Helm writes `1.0` as `1`.
+fn as_floats(value: &mut Value) {
+    match value {
+        Value::Number(number) => *value = json!(number.as_f64()),
+        Value::Array(items) => items.iter_mut().for_each(as_floats),
+        Value::Object(fields) => fields.values_mut().for_each(as_floats),
+        _ => {}
+    }
+}
+
+#[track_caller]
+fn assert_same(chart: &BTreeMap<String, Value>, base: &BTreeMap<String, Value>) {
+    assert_eq!(Vec::from_iter(chart.keys()), Vec::from_iter(base.keys()));
+    for (name, object) in base {
+        assert_eq!(
+            &chart[name], object,
+            "{name}: the chart differs from the base"
+        );
+    }
+}
+
+#[test]
+fn the_chart_is_the_kustomize_base() {
+    assert_same(
+        &objects(template(&["-n", "readygate"])),
+        &objects(kustomize("manifests")),
+    );
+    let printed = readygate(&[
+        "manifests",
+        "-n",
+        "123",
+        "--image",
+        "example.com/gate:7@sha256:0",
+    ]);
+    let image = "image.repository=example.com/gate,image.tag=7,image.digest=sha256:0";
+    assert_same(
+        &objects(template(&["-n", "123", "--set-string", image])),
+        &objects(printed),
+    );
+}
+
+#[test]
+fn the_values_reach_their_objects_and_a_wrong_one_is_refused() {
+    let values = r#"tls.secretName=own,extraArgs={--shutdown-delay=9},extraEnv[0].name=A,podLabels.a=b,priorityClassName=high,serviceAccount.annotations.role=r,monitoring.serviceMonitor=true,monitoring.prometheusRule=true,crds.install=false"#;
+    let chart = objects(template(&["--set", values]));
+    let pod = &chart["Deployment/readygate"]["spec"]["template"];
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(
+        container["args"].as_array().unwrap()[2..],
+        ["--tls-dir=/tls", "--shutdown-delay=9"]
+    );
+    assert_eq!(container["volumeMounts"][0]["mountPath"], "/tls");
+    assert_eq!(container["env"][1]["name"], "A");
+    assert_eq!(pod["spec"]["volumes"][0]["secret"]["secretName"], "own");
+    assert_eq!(pod["spec"]["priorityClassName"], "high");
+    assert_eq!(
+        pod["metadata"]["labels"],
+        json!({"a": "b", "app.kubernetes.io/name": "readygate"})
+    );
+    assert_eq!(
+        chart["ServiceAccount/readygate"]["metadata"]["annotations"]["role"],
+        "r"
+    );
+    assert_eq!(
+        chart["ServiceMonitor/readygate"]["spec"]["endpoints"][0]["port"],
+        "admin"
+    );
+    let alerts: Value = serde_saphyr::from_str(include_str!("../monitoring/alerts.yaml")).unwrap();
+    assert_eq!(chart["PrometheusRule/readygate"]["spec"], alerts);
+    assert!(
+        chart
+            .keys()
+            .all(|name| !name.starts_with("CustomResourceDefinition"))
+    );
+
+    let refused = template(&["--set", "replicaCount=3"]);
+    assert!(
+        !refused.succeeded() && refused.stderr.contains("replicaCount"),
+        "{refused:?}"
+    );
+}
+
+#[test]
+fn a_helm_install_gates_a_pod_and_is_removed_as_its_notes_say() {
+    let lab = Lab::without_readygate();
+    // Helm adopts no definition or role that another test has left.
+    let leftovers = "customresourcedefinitions,clusterroles,clusterrolebindings";
+    kubectl(&[
+        "delete",
+        leftovers,
+        "-l",
+        "app.kubernetes.io/name=readygate",
+    ])
+    .ok();
+    let (home, ns) = (lab.plain_namespace("helm"), lab.namespace("helm-user"));
+    let image = install::image();
+    let (repository, tag) = image.rsplit_once(':').unwrap();
+    let values = format!("image.repository={repository},image.tag={tag},replicas=1");
+    helm(&[
+        "install",
+        "readygate",
+        "charts/readygate",
+        "-n",
+        &home.name,
+        "--set",
+        &values,
+    ])
+    .ok();
+    home.wait_for_ready("", 1);
+    ns.apply(&service("web", &[("balancer", "probe")]));
+    ns.run_pod(&Workload::new("web"));
+    ns.wait_for_gate("web", "web", "Healthy");
+
+    readygate(&["uninstall", "--linger", "0"]).ok();
+    helm(&["uninstall", "readygate", "-n", &home.name]).ok();
+    for resource in ["pods", "services", "secrets", "leases"] {
+        assert_eq!(home.list(resource, ""), [Value::Null; 0], "{resource}");
+    }
+}
