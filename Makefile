@@ -15,6 +15,9 @@ lint:
 	lab/run cargo clippy --locked --all-targets -- -D warnings
 	lab/run cargo clippy --locked --test cluster -- -D warnings
 	lab/run shellcheck -x $(SCRIPTS)
+	lab/run cargo-deny --locked check licenses bans sources
+	lab/run helm lint --strict charts/readygate
+	lab/run promtool test rules monitoring/alerts.test.yaml
 
 test-unit:
 	lab/install build
