@@ -139,7 +139,9 @@ fn bad_credentials(code: &str) -> Option<String> {
 }
 
 fn no_credentials(error: &CredentialsError) -> String {
-    if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {
+    // With a role to assume, the chain's error is wrapped in the role's.
+    let mut nested = causes(error).filter_map(|cause| cause.downcast_ref());
+    if nested.any(|cause| matches!(cause, &CredentialsError::CredentialsNotLoaded(_))) {
         return "no AWS credentials were found: give readygate's ServiceAccount a role".into();
     }
     let from_sts = find::<ErrorMetadata>(error).and_then(|reply| {
