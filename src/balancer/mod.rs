@@ -30,6 +30,7 @@ pub struct Pool {
     /// Already checked for the kind, and allowed.
     pub name: String,
     /// The zones that GKE reports for a discovered group. Empty when they are not known.
+    /// The group of a further node subnet has a name of its own, and stands here as `ZONE/NAME`.
     pub zones: BTreeSet<String>,
 }
 

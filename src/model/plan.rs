@@ -189,7 +189,9 @@ fn pools(
             bare(service, pool.into())?
         }
     };
-    for Route { pool, .. } in &routes {
+    let subnet_groups = routes.iter().flat_map(|route| &route.zones);
+    let subnet_groups = subnet_groups.filter_map(|zone| Some(zone.split_once('/')?.1));
+    for pool in routes.iter().map(|route| &*route.pool).chain(subnet_groups) {
         pool_name::check(kind, pool)
             .map_err(|accepted| Fault::new(problem(POOL, pool, &format!("expected {accepted}"))))?;
         if !balancer.allows(namespace, pool) {

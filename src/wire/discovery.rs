@@ -123,8 +123,10 @@ impl Wire for NetworkEndpointGroup {
                 pool: (*name).into(),
                 zones: links
                     .iter()
-                    .filter(|link| link.1 == *name)
-                    .map(|link| link.0.into())
+                    .map(|(zone, group)| match group == name {
+                        true => (*zone).into(),
+                        false => format!("{zone}/{group}"),
+                    })
                     .collect(),
             });
         Ok(Binding {

@@ -23,7 +23,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(10);
 /// How long a pool that nobody reads is remembered.
 const MEMORY: Duration = Duration::from_secs(3600);
 /// The zones come from a Service's annotation, and each one costs a call at every poll.
-const MAX_ZONES: usize = 32;
+const MAX_ZONES: usize = 64;
 
 /// The one instance of a `gcp` Balancer. Nothing is loaded or called before its first use.
 pub fn connect(spec: &GcpSpec) -> Arc<dyn Instance> {
@@ -61,12 +61,21 @@ impl Instance for Gcp {
         } else {
             pool.zones.clone()
         };
-        if zones.len() > MAX_ZONES || !zones.iter().all(|zone| is_zone(zone)) {
+        let groups = zones
+            .iter()
+            .map(|zone| zone.split_once('/').unwrap_or((zone, name)));
+        let groups: Vec<(&str, &str)> = groups.collect();
+        if groups.len() > MAX_ZONES || !groups.iter().all(|(zone, _)| is_zone(zone)) {
             return Err(Failure::UnknownPool(format!(
                 "network endpoint group {name} needs at most {MAX_ZONES} zones, named like us-central1-a"
             )));
         }
-        let answers = join_all(zones.iter().map(|zone| self.api.endpoints(zone, name))).await;
+        let answers = join_all(
+            groups
+                .iter()
+                .map(|(zone, name)| self.api.endpoints(zone, name)),
+        )
+        .await;
         let answers = zones.into_iter().zip(answers);
         self.recall(name, |known| merge(name, answers, &mut known.zones))
     }
@@ -75,8 +84,9 @@ impl Instance for Gcp {
 impl Gcp {
     async fn zones_of(&self, name: &str) -> Result<BTreeSet<String>, Fault> {
         let (mut zones, searched) = self.recall(name, |known| {
-            let zones: BTreeSet<String> = known.zones.keys().cloned().collect();
-            (zones, known.searched)
+            // Another subnet's group was allowed for the Service that discovered it, not for this one.
+            let zones = known.zones.keys().filter(|zone| is_zone(zone));
+            (zones.cloned().collect::<BTreeSet<_>>(), known.searched)
         });
         if !zones.is_empty() && searched.is_some_and(|at| at.elapsed() < SEARCH_EVERY) {
             return Ok(zones);
