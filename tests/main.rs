@@ -5,6 +5,9 @@
 mod support;
 
 mod api_outage;
+mod aws_faults;
+mod aws_observe;
+mod aws_register;
 mod bad_reviews;
 mod balancer_faults;
 mod balancer_instances;
@@ -18,6 +21,7 @@ mod examples;
 mod explain;
 mod failover;
 mod gate_table;
+mod gcp;
 mod groups;
 mod haproxy_client;
 mod harness;

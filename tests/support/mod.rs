@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod api;
+pub mod cloud;
 pub mod commands;
 pub mod example;
 pub mod faults;
