@@ -28,7 +28,9 @@ test-cluster:
 	lab/test $(T)
 
 test-install:
-	lab/test-install
+	lab/build-installs target/lab/installs
+	LAB_BINARY=target/lab/installs/package/bin/readygate lab/test a_pod_that_accepts_connections_opens
+	LAB_BINARY=target/lab/installs/git/bin/readygate lab/test a_pod_that_accepts_connections_opens
 
 # A release build, so the first run is slow.
 test-image:
