@@ -31,6 +31,7 @@ mod late_readiness;
 mod probe;
 mod release;
 mod released;
+mod rights;
 mod rollout;
 mod serving;
 mod shared_pools;
