@@ -14,6 +14,7 @@ pub fn list(
     catalog: &Catalog,
     records: &[Result<StoredRecord, String>],
     slices: &[Slice],
+    is_installed: bool,
 ) -> Vec<String> {
     let mut pools: BTreeMap<PoolId, BTreeSet<String>> = BTreeMap::new();
     let mut mirrors: BTreeSet<Key> = BTreeSet::new();
@@ -29,7 +30,8 @@ pub fn list(
                 pools.entry(id).or_default().insert(service.key.to_string());
             }
         }
-        if let Ok(Some(_)) = early::source(catalog, service) {
+        // The annotation outlasts an uninstall, and must not make the next one refuse.
+        if is_installed && let Ok(Some(_)) = early::source(catalog, service) {
             mirrors.insert(service.key.clone());
         }
     }

@@ -90,8 +90,9 @@ impl Args {
             objects,
         };
         uninstall.check_rights().await?;
-        uninstall.check_dependents().await?;
-        let result = uninstall.run().await;
+        let is_installed = uninstall.is_installed().await?;
+        uninstall.check_dependents(is_installed).await?;
+        let result = uninstall.run(is_installed).await;
         result.context("the uninstall is not finished, and is safe to run again")
     }
 }
@@ -112,7 +113,7 @@ impl Uninstall {
         Ok(())
     }
 
-    async fn check_dependents(&self) -> anyhow::Result<()> {
+    async fn check_dependents(&self, is_installed: bool) -> anyhow::Result<()> {
         let (index, unread) = live::catalog(&self.api, &self.home, "").await?;
         ensure!(
             !unread.contains(&Missing::Balancer),
@@ -120,7 +121,7 @@ impl Uninstall {
         );
         let records = live::list::<StoredRecord>(&self.api, &self.home).await?;
         let slices = live::list::<Slice>(&self.api, "").await?;
-        let dependents = dependents::list(&index.catalog, &records, &slices);
+        let dependents = dependents::list(&index.catalog, &records, &slices, is_installed);
         if self.args.force {
             (dependents.iter()).for_each(|line| remark(&format!("Warning: {line}")));
         } else if !dependents.is_empty() {
@@ -133,11 +134,17 @@ impl Uninstall {
         Ok(())
     }
 
-    async fn run(&self) -> anyhow::Result<()> {
-        let mut is_installed = false;
-        for object in (self.objects.iter()).filter(|object| object.kind() != "Namespace") {
-            is_installed = is_installed || object.metadata(&self.client).await?.is_some();
+    /// Whether any part of an install is left.
+    async fn is_installed(&self) -> anyhow::Result<bool> {
+        for object in &self.objects {
+            if object.kind() != "Namespace" && object.metadata(&self.client).await?.is_some() {
+                return Ok(true);
+            }
         }
+        Ok(false)
+    }
+
+    async fn run(&self, is_installed: bool) -> anyhow::Result<()> {
         self.delete(&self.of_kinds(&["MutatingWebhookConfiguration"]))
             .await?;
         let lingers = is_installed && !self.args.dry_run;
