@@ -104,9 +104,19 @@ fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
     to_api.take_sent();
     to_haproxy.take_sent();
     sleeper.process.signal("CONT");
-    stays("the sleeper follows", seconds(3), || !sleeper.leads());
-    assert_eq!(api_writes(to_api.take_sent()), [""; 0]);
-    assert_eq!(pool_writes(to_haproxy.take_sent()), [""; 0]);
+    stays("the sleeper writes nothing", seconds(3), || {
+        let writes = [
+            api_writes(to_api.take_sent()),
+            pool_writes(to_haproxy.take_sent()),
+        ]
+        .concat();
+        writes
+            .iter()
+            .inspect(|write| println!("it sent {write}"))
+            .count()
+            == 0
+    });
+    assert!(sleeper.ask("/healthz").0 != 0 && !sleeper.leads());
 
     successor.process.signal("CONT");
     ns.wait_for_gate("late", "web", "Healthy");
