@@ -59,7 +59,7 @@ static_busybox() {
 temporary_cluster() {
   WORK=$(mktemp -d "${TMPDIR:-/tmp}/readygate.XXXXXX")
   CLUSTER=$WORK/cluster
-  trap 'trap "" INT TERM; "$LAB/cluster" down "$CLUSTER"; rm -rf "$WORK"' EXIT
+  trap remove_cluster EXIT
   trap 'exit 130' INT
   trap 'exit 143' TERM HUP
   "$LAB/cluster" up "$CLUSTER" --node
@@ -67,6 +67,18 @@ temporary_cluster() {
 
 # In the background, because bash holds a trap back while it waits for a foreground command.
 on_cluster() {
+  local status=0
   "$LAB/cluster" exec "$CLUSTER" "$@" &
-  wait $!
+  guest=$!
+  wait "$guest" || status=$?
+  guest=
+  return "$status"
+}
+
+remove_cluster() {
+  trap '' INT TERM
+  # First, or it would report the cluster's end as its own failure.
+  [ -z "${guest:-}" ] || { kill -KILL "$guest" && wait "$guest"; } 2>/dev/null || true
+  "$LAB/cluster" down "$CLUSTER"
+  rm -rf "$WORK"
 }
