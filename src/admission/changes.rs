@@ -24,14 +24,23 @@ pub(super) struct Field<T>(pub &'static str, pub T);
 struct Operation<T> {
     op: &'static str,
     path: String,
-    value: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<T>,
 }
 
 impl Changes {
-    /// `add` is the only operation: it also overwrites a field, and needs only its parent to exist.
+    /// It also overwrites a field, and needs only its parent to exist.
     pub fn add<const N: usize>(&mut self, tokens: [&str; N], value: impl Serialize) {
+        self.push("add", &tokens, Some(value));
+    }
+
+    pub fn remove<const N: usize>(&mut self, tokens: [&str; N]) {
+        self.push("remove", &tokens, None::<()>);
+    }
+
+    fn push(&mut self, op: &'static str, tokens: &[&str], value: Option<impl Serialize>) {
         let mut path = String::with_capacity(64);
-        for token in tokens {
+        for &token in tokens {
             path.extend(["/", Token::new(token).encoded()]);
         }
         if self.patch.is_empty() {
@@ -40,7 +49,6 @@ impl Changes {
         } else {
             self.patch.push(b',');
         }
-        let op = "add";
         if let Err(error) = serde_json::to_writer(&mut self.patch, &Operation { op, path, value }) {
             self.error = Some(error);
         }

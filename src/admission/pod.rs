@@ -9,6 +9,7 @@ use crate::model::group::Membership;
 use crate::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, INJECT};
 use crate::wire::json::{Metadata, ReadinessGate, Text, or_default};
 
+const GRACE: [&str; 2] = ["spec", "terminationGracePeriodSeconds"];
 /// Kubernetes' default `terminationGracePeriodSeconds`.
 const DEFAULT_GRACE: i64 = 30;
 /// Kubernetes' limit on the size of an object's annotations.
@@ -141,32 +142,57 @@ fn add_gates(changes: &mut Changes, spec: &Spec<'_>, gates: &[String]) {
 }
 
 fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, drain: i64) {
-    let grace = spec
+    let mut grace = spec
         .termination_grace_period_seconds
         .unwrap_or(DEFAULT_GRACE);
-    if drain == 0 || grace <= 0 {
-        return;
-    }
     // The mark alone may have been copied into a template. It counts only beside the hook that it describes.
     let marked = metadata
         .annotation(DRAIN_ADDED)
         .and_then(|seconds| seconds.parse::<i64>().ok());
     let describes_a_hook = |seconds: &i64| {
-        (1..=grace).contains(seconds)
+        *seconds > 0
             && spec
                 .containers
                 .iter()
                 .any(|container| container.sleep() == Some(*seconds))
     };
     let added = marked.filter(describes_a_hook).unwrap_or(0);
+    let is_ours = |container: &Container| {
+        container
+            .sleep()
+            .is_some_and(|seconds| (1..=added).contains(&seconds))
+    };
+
+    // A later webhook may have cut the grace period below the sleep, which makes the pod invalid.
+    if grace <= 0 {
+        for (position, _) in spec
+            .containers
+            .iter()
+            .enumerate()
+            .filter(|(_, container)| is_ours(container))
+        {
+            changes.remove([
+                "spec",
+                "containers",
+                &position.to_string(),
+                "lifecycle",
+                "preStop",
+            ]);
+        }
+        return;
+    }
+    if grace < added {
+        grace = grace.saturating_add(added);
+        changes.add(GRACE, grace);
+    }
+    if drain == 0 {
+        return;
+    }
 
     let mut hooked = false;
     for (position, container) in spec.containers.iter().enumerate() {
         if container.hook().is_some() {
-            if !container
-                .sleep()
-                .is_some_and(|seconds| (1..=added).contains(&seconds))
-            {
+            if !is_ours(container) {
                 let name = container.name.as_deref().unwrap_or_default();
                 changes.warn(&format!("container {name:?} keeps its own preStop hook and gets no drain from readygate; the hook should last {drain}s"));
             }
@@ -189,10 +215,7 @@ fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, dr
         hooked = true;
     }
     if hooked && drain > added {
-        changes.add(
-            ["spec", "terminationGracePeriodSeconds"],
-            grace.saturating_add(drain - added),
-        );
+        changes.add(GRACE, grace.saturating_add(drain - added));
         mark(changes, metadata, drain.to_string());
     }
 }

@@ -13,7 +13,7 @@ use crate::model::catalog::{Catalog, Cloud};
 use crate::model::gate::{self, Decision, Facts, Reason};
 use crate::model::key::{Key, Name};
 use crate::model::names;
-use crate::model::plan::{Missing, Plan};
+use crate::model::plan::Plan;
 use crate::model::pod::Pod;
 use crate::model::service::{Namespace, Service};
 use crate::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
@@ -100,11 +100,10 @@ pub async fn confirm_release(
         let key = Key::new("", name);
         live.set_balancer(&key, api.get::<Balancer>(&key).await?.map(Arc::new));
     }
-    if service.is_some()
-        && release
-            .missing
-            .is_some_and(|missing| missing != Missing::DefaultPool)
-    {
+    let discovers = service
+        .as_ref()
+        .is_some_and(|service| service.annotations.pool.is_none());
+    if discovers && live.balancers().any(|balancer| balancer.is_cloud()) {
         let aws = api
             .list::<TargetGroupBinding>(namespace)
             .await?

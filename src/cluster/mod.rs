@@ -4,6 +4,7 @@ pub mod api;
 pub mod client;
 pub mod conditions;
 pub mod events;
+pub mod freshness;
 pub mod groups;
 pub mod index;
 pub mod lease;

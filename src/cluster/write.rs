@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::api::{Api, Error};
 use super::events::{Event, Recorder};
+use super::index::Change;
 use super::records::{self, StoredRecord};
-use super::{conditions, groups};
+use super::{conditions, freshness, groups};
 use crate::api::balancer::BalancerStatus;
 use crate::api::group::ReadinessGroup;
 use crate::clock;
@@ -29,6 +30,8 @@ pub enum Write {
     /// Decisions by condition type.
     Gates(Arc<Pod>, Vec<(Name, Decision)>),
     LoadRecords,
+    /// Reads these objects live, and fails unless they are as the index has them.
+    Verify(Vec<Change>),
     Record {
         id: PoolId,
         record: Record,
@@ -54,6 +57,7 @@ pub enum Write {
 pub enum Outcome {
     /// The `resourceVersion` that the watch will bring back, or 0.
     Written(u64),
+    Verified,
     RecordsLoaded(Vec<StoredRecord>),
     RecordSaved(Record, Option<u64>),
     Failed,
@@ -72,6 +76,11 @@ impl Writer {
     pub async fn perform(&self, write: Write) -> Result<Outcome, Error> {
         let api = &self.api;
         let version = match write {
+            Write::Verify(beliefs) => {
+                return freshness::verify(api, &beliefs)
+                    .await
+                    .map(|()| Outcome::Verified);
+            }
             Write::LoadRecords => {
                 return records::load(api, &self.home)
                     .await

@@ -14,8 +14,10 @@ use super::outbox::Outbox;
 use super::polls::Polls;
 use super::reachable::Reachable;
 use super::registrations::Registrations;
-use super::services::{self, Services};
+use super::services::Services;
+use super::slices::Slices;
 use crate::cluster::index::{Change, Index};
+use crate::cluster::write::Outcome;
 use crate::model::annotations::Choice;
 use crate::model::balancer::Balancer;
 use crate::model::key::{Key, Name};
@@ -39,6 +41,7 @@ struct Duties {
     actions: Vec<Action>,
     changed_nodes: HashSet<Name>,
     services: Services,
+    slices: Slices,
     polls: Polls,
     registrations: Registrations,
     groups: Groups,
@@ -87,12 +90,15 @@ impl Engine {
                 duties.outbox.finish(&subject, &outcome, now);
                 match &subject {
                     Subject::Pod(key) => duties.gates.wrote(key, now),
+                    Subject::Slices(key) if matches!(outcome, Outcome::Verified) => {
+                        duties.slices.verified(key)
+                    }
                     Subject::Nudge(key) => duties.gates.nudged(key, now),
                     Subject::Group(key) => duties.groups.wrote(key, now),
                     Subject::Balancer(name) => duties.reachable.wrote(name, now),
                     _ => duties
                         .registrations
-                        .finish(&subject, outcome, &mut duties.agenda),
+                        .finish(&subject, outcome, &mut duties.agenda, now),
                 }
                 duties.agenda.add(subject);
             }
@@ -169,7 +175,11 @@ fn needs_review(pod: &Pod) -> bool {
 
 impl Duties {
     fn new(index: &Index) -> Self {
-        let (mut duties, catalog) = (Self::default(), &index.catalog);
+        let catalog = &index.catalog;
+        let mut duties = Self {
+            slices: Slices::inherit(index),
+            ..Self::default()
+        };
         let subjects = (catalog
             .namespaces()
             .map(|namespace| Subject::Namespace(namespace.key.name.clone())))
@@ -328,6 +338,7 @@ impl Duties {
             outbox,
             actions,
             services,
+            slices,
             polls,
             registrations,
             groups,
@@ -356,7 +367,7 @@ impl Duties {
             Subject::Nodes => self.touch_pods_on_changed_nodes(index),
             Subject::Records => registrations.review_records(desk),
             Subject::Pool(id) => registrations.review(id, services, polls, desk),
-            Subject::Slices(key) => services::review_slices(key, desk),
+            Subject::Slices(key) => slices.review(key, desk),
             Subject::Group(key) => groups.review(key, desk),
             Subject::Pod(key) => gates.review(
                 key,

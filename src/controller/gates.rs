@@ -1,7 +1,7 @@
 //! Follows each pod that has a closed gate: asks its pools, runs the rules, and offers the write.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, HashMap};
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,21 +9,20 @@ use jiff::Timestamp;
 use super::agenda::{Agenda, Subject};
 use super::desk::Desk;
 use super::groups::Groups;
-use super::polls::{PollId, Polls, Waiter};
+use super::polls::Polls;
 use super::services::Services;
+use super::wait::Wait;
 use crate::clock::{self, after};
 use crate::cluster::events::Event;
 use crate::cluster::index::{Index, Links};
 use crate::cluster::write::Write;
-use crate::model::gate::{self, Decision, Facts, Reason};
+use crate::model::gate::{self, Decision, Facts, Reason, Stopwatch};
 use crate::model::key::{Key, Name};
 use crate::model::pacing::Pace;
-use crate::model::plan::{Judge, Plan};
 use crate::model::pod::{Gate, Pod};
-use crate::model::record::PoolId;
-use crate::model::service::Protocol;
-use crate::model::verdict::{Finding, Question, Verdict};
-use crate::model::{names, target};
+
+use crate::model::names;
+use crate::model::verdict::Finding;
 
 const NUDGE_INTERVAL: Duration = Duration::from_secs(5);
 /// Whether a pod on a NotReady Node is its pool's last depends on other pods, whose changes pass it by.
@@ -50,24 +49,7 @@ struct Followed {
 struct Progress {
     pace: Pace,
     wait: Option<Wait>,
-}
-
-/// A gate's questions to its pools. New questions, or containers that restarted, begin a new wait.
-#[derive(Debug)]
-struct Wait {
-    asks: Vec<Ask>,
-    containers_ready: Option<Timestamp>,
-    since: Timestamp,
-    /// The kind of finding that it has had without a break, and since when.
-    streak: (Finding, Timestamp),
-}
-
-#[derive(Debug, PartialEq)]
-struct Ask {
-    poll: PollId,
-    address: SocketAddr,
-    zones: BTreeSet<String>,
-    binding: Option<Name>,
+    stopwatch: Stopwatch,
 }
 
 /// The other parts of the engine that a gate rests on.
@@ -224,28 +206,18 @@ impl Gates {
         if plan.is_some() && index.is_stranded(pod) {
             desk.wake_at(after(now, STRANDED_RECHECK));
         }
-        let asks = plan
-            .filter(|plan| is_target(plan, pod, index))
-            .map(|plan| asks(plan, pod))
-            .unwrap_or_default();
         let waiter = (pod.key.clone(), gate.name.clone());
-        if let Some(old) = progress
-            .wait
-            .take_if(|wait| wait.asks != asks || wait.containers_ready != pod.containers_ready)
-        {
-            old.end(&waiter, grounds.polls, desk.agenda);
-        }
+        Wait::renew(&mut progress.wait, plan, pod, &waiter, grounds.polls, desk);
         let mut verdict = None;
-        if let Some(plan) = plan.filter(|_| !asks.is_empty()) {
-            let wait = progress.wait.get_or_insert(Wait {
-                asks,
-                containers_ready: pod.containers_ready,
-                since: now,
-                streak: (Finding::Pending, now),
-            });
-            verdict = self.consult(wait, &waiter, plan, grounds.polls, desk);
-            (facts.verdict, facts.verdict_since) = (verdict.as_ref(), wait.streak.1);
+        if let Some((wait, plan)) = progress.wait.as_mut().zip(plan) {
+            let unlisted;
+            (verdict, unlisted) = wait.consult(&waiter, plan, grounds.polls, desk);
+            (facts.verdict, facts.verdict_since) = (verdict.as_ref(), wait.verdict_since());
+            unlisted
+                .into_iter()
+                .for_each(|binding| self.nudge(binding, desk));
         }
+        facts.waited_before = progress.stopwatch.read(pod, now);
         let decision = gate::decide(&facts, now)?;
         let provisional = verdict.is_some_and(|verdict| verdict.finding == Finding::Pending);
         Some(Decided {
@@ -253,69 +225,6 @@ impl Gates {
             provisional,
             hold: None,
         })
-    }
-
-    /// The verdict of all the gate's pools together.
-    fn consult(
-        &mut self,
-        wait: &mut Wait,
-        waiter: &Waiter,
-        plan: &Plan,
-        polls: &mut Polls,
-        desk: &mut Desk<'_>,
-    ) -> Option<Verdict> {
-        let min_instances = match &plan.judge {
-            Judge::Pools { balancer, .. } => balancer.spec.min_instances,
-            _ => None,
-        };
-        let mut verdicts = Vec::new();
-        for ask in &wait.asks {
-            let pool = match &ask.poll {
-                PollId::Pool(id) => format!("pool {} of Balancer {}", id.pool, id.balancer),
-                _ => "probe".into(),
-            };
-            let readings = polls.readings(&ask.poll);
-            let verdict = Verdict::of(
-                readings,
-                Question {
-                    pool: &pool,
-                    address: ask.address,
-                    since: wait.since,
-                    min_instances,
-                },
-            );
-            let is_early = readings.iter().any(|(_, reading)| {
-                reading
-                    .as_ref()
-                    .is_none_or(|reading| reading.asked < wait.since)
-            });
-            let is_settling = verdict.is_good() && !plan.settings.settle.is_zero();
-            polls.wait(
-                &ask.poll,
-                waiter,
-                &ask.zones,
-                is_early || is_settling,
-                desk.agenda,
-            );
-            if let Some(binding) = ask
-                .binding
-                .clone()
-                .filter(|_| verdict.finding == Finding::NotListed)
-            {
-                self.nudge(waiter.0.sibling(binding), desk);
-            }
-            verdicts.push(verdict);
-        }
-        let verdict = verdicts.into_iter().reduce(Verdict::and)?;
-        let kind = if verdict.is_good() {
-            Finding::Healthy
-        } else {
-            verdict.finding
-        };
-        if wait.streak.0 != kind {
-            wait.streak = (kind, desk.now);
-        }
-        Some(verdict)
     }
 
     /// The AWS controller registers a pod whose containers are ready, but only once something wakes it.
@@ -340,14 +249,6 @@ impl Gates {
         self.nudged
             .retain(|_, last| clock::between(*last, now) < NUDGE_INTERVAL);
         self.nudged.insert(binding.clone(), now);
-    }
-}
-
-impl Wait {
-    fn end(&self, waiter: &Waiter, polls: &mut Polls, agenda: &mut Agenda) {
-        self.asks
-            .iter()
-            .for_each(|ask| polls.stop_waiting(&ask.poll, waiter, agenda));
     }
 }
 
@@ -412,59 +313,4 @@ fn group_problem(pod: &Pod, index: &Index) -> Option<String> {
         .problem
         .clone()
         .filter(|_| catalog.is_enabled(namespace) && !pod.exempt)
-}
-
-fn is_target(plan: &Plan, pod: &Pod, index: &Index) -> bool {
-    let service = &plan.service;
-    let all_stranded = || {
-        index
-            .selected(service)
-            .all(|other| index.is_stranded(other) || !target::is_fit(service, other))
-    };
-    target::is_fit(service, pod) && (!index.is_stranded(pod) || all_stranded())
-}
-
-fn asks(plan: &Plan, pod: &Pod) -> Vec<Ask> {
-    let service = &plan.service;
-    match &plan.judge {
-        Judge::Probe { path } => {
-            let ports = service
-                .ports
-                .iter()
-                .filter(|port| port.protocol == Protocol::Tcp);
-            let addresses: BTreeSet<_> = ports
-                .filter_map(|port| service.address_of(pod, port))
-                .collect();
-            let poll = |address| PollId::Probe {
-                pod: pod.uid.clone(),
-                address,
-                path: path.clone(),
-            };
-            addresses
-                .into_iter()
-                .map(|address| Ask {
-                    poll: poll(address),
-                    address,
-                    zones: BTreeSet::new(),
-                    binding: None,
-                })
-                .collect()
-        }
-        Judge::Pools { balancer, routes } => {
-            let asks = routes.iter().filter_map(|route| {
-                let poll = PollId::Pool(PoolId {
-                    balancer: balancer.key.name.clone(),
-                    pool: route.pool.clone(),
-                });
-                Some(Ask {
-                    poll,
-                    address: service.address_of(pod, &route.port)?,
-                    zones: route.zones.clone(),
-                    binding: route.binding.clone(),
-                })
-            });
-            asks.collect()
-        }
-        Judge::Nobody | Judge::Misconfigured(_) => Vec::new(),
-    }
 }

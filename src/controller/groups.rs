@@ -31,6 +31,8 @@ pub(super) struct Groups {
 #[derive(Debug)]
 struct State {
     tally: Tally,
+    /// The members' UIDs.
+    members: HashSet<Name>,
     /// When the members may be told the latest message, if they have not been.
     retell: Option<Timestamp>,
     /// Since when it has had fewer pods than its size.
@@ -92,21 +94,29 @@ impl Groups {
             .filter(|pod| is_member(pod, index))
             .map(|pod| (pod, index.is_stranded(pod)))
             .collect();
-        let mut remembered = match &old {
-            Some(old) => old.tally.succeeded.clone(),
-            None => stored
-                .map(|stored| inherited(stored, &members))
-                .unwrap_or_default(),
+        // What is left of an earlier group of the same name shares no member with this one, and counts for nothing.
+        let uids: HashSet<Name> = members.iter().map(|(pod, _)| pod.uid.clone()).collect();
+        let was_known = old.is_some();
+        let old = old.filter(|old| !old.members.is_disjoint(&uids));
+        let ours = stored.filter(|stored| owners(stored).any(|owner| uids.contains(&*owner.uid)));
+        let (mut remembered, last_size) = match (&old, ours) {
+            (Some(old), _) => (old.tally.succeeded.clone(), Some(old.tally.size)),
+            (None, Some(ours)) => (
+                ours.status.clone().unwrap_or_default().succeeded,
+                Some(ours.spec.size),
+            ),
+            (None, None) => (Vec::new(), None),
         };
-        remembered.extend(self.just_succeeded.remove(key).into_iter().flatten());
+        let just_succeeded = self.just_succeeded.remove(key).into_iter().flatten();
+        remembered.extend(just_succeeded.filter(|_| last_size.is_some()));
         let tell_members = |desk: &mut Desk<'_>| {
             index
                 .members(key)
                 .for_each(|pod| desk.agenda.add(Subject::Pod(pod.key.clone())))
         };
 
-        let Some(tally) = Tally::of(&members, &remembered) else {
-            if old.is_some() {
+        let Some(tally) = Tally::of(&members, &remembered, last_size) else {
+            if was_known {
                 tell_members(desk);
             }
             let doomed = stored.filter(|stored| stored.metadata.deletion_timestamp.is_none());
@@ -125,7 +135,7 @@ impl Groups {
         if state.tally.message != tally.message {
             state.retell = Some(quiet_until(&tally, now));
         }
-        state.tally = tally;
+        (state.tally, state.members) = (tally, uids);
         if state.retell.take_if(|time| desk.has_come(*time)).is_some() {
             tell_members(desk);
         }
@@ -161,6 +171,7 @@ impl State {
     fn new(tally: &Tally, now: Timestamp) -> Self {
         Self {
             tally: tally.clone(),
+            members: HashSet::new(),
             retell: Some(quiet_until(tally, now)),
             short_since: None,
             written: None,
@@ -201,9 +212,11 @@ impl State {
 
         if self.announced_sizes != *sizes {
             self.announced_sizes.clone_from(sizes);
-            if let Some((pod, _)) =
-                memberships().find(|(_, membership)| membership.size.is_some_and(|own| own < *size))
-            {
+            if let Some((pod, _)) = memberships().find(|(_, membership)| {
+                membership
+                    .size
+                    .is_some_and(|own| own < *size && sizes.contains(&own))
+            }) {
                 warn(
                     desk,
                     pod,
@@ -257,16 +270,4 @@ fn is_member(pod: &Pod, index: &Index) -> bool {
             .group
             .as_ref()
             .is_some_and(|membership| membership.counts(catalog.kueue_groups(namespace)))
-}
-
-/// What a ReadinessGroup remembers, unless it is left over from an earlier group of the same name.
-fn inherited(stored: &ReadinessGroup, members: &[(&Pod, bool)]) -> Vec<Succeeded> {
-    let uids: HashSet<&str> = members.iter().map(|(pod, _)| &*pod.uid).collect();
-    let status = stored
-        .status
-        .as_ref()
-        .filter(|_| owners(stored).any(|owner| uids.contains(&*owner.uid)));
-    status
-        .map(|status| status.succeeded.clone())
-        .unwrap_or_default()
 }

@@ -16,6 +16,8 @@ pub mod polls;
 mod reachable;
 mod registrations;
 mod services;
+mod slices;
+mod wait;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

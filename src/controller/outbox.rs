@@ -112,7 +112,9 @@ impl Outbox {
             // A deletion has no version to wait for.
             Outcome::Written(0) => (backoff, u64::MAX, 0),
             Outcome::Written(version) => (ECHO, *version, 0),
-            Outcome::RecordsLoaded(_) | Outcome::RecordSaved(..) => (Duration::ZERO, 0, 0),
+            Outcome::Verified | Outcome::RecordsLoaded(_) | Outcome::RecordSaved(..) => {
+                (Duration::ZERO, 0, 0)
+            }
         };
         *slot = Slot {
             state: State::Resting {

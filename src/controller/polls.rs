@@ -12,6 +12,9 @@ use crate::model::key::{Key, Name};
 use crate::model::record::PoolId;
 use crate::model::verdict::{Reading, Readings};
 
+/// How many removals are kept for an instance that does not answer. One that is gone for good would
+/// otherwise fill the record, until no new pod could be registered at the others.
+const BACKLOG: usize = 2000;
 /// How often `probe` tries a port.
 const PROBE_INTERVAL: Duration = Duration::from_millis(150);
 
@@ -148,19 +151,28 @@ impl Polls {
         agenda.add(Subject::Poll(id.clone()));
     }
 
-    /// Whether every instance has acted on the present order, which removes `address`, and lacks it now.
+    /// Whether the instances have acted on the present order, which removes `address`, and lack it now.
     pub fn has_removed(&self, id: &PollId, address: SocketAddr) -> bool {
-        self.polls.get(id).is_some_and(|poll| {
-            poll.order
-                .as_ref()
-                .is_some_and(|order| order.leave.contains(&address))
-                && poll.carried_out == poll.serial
-                && poll.readings.iter().all(|(_, reading)| {
-                    reading
-                        .as_ref()
-                        .is_some_and(|reading| reading.lacks(address))
-                })
-        })
+        let Some(Poll {
+            order: Some(order),
+            readings,
+            serial,
+            carried_out,
+            ..
+        }) = self.polls.get(id)
+        else {
+            return false;
+        };
+        let mut answers = readings.iter().map(|(_, reading)| reading.as_deref());
+        let lacks =
+            |reading: Option<&Reading>| reading.is_some_and(|reading| reading.lacks(address));
+        let is_excused = |reading: Option<&Reading>| {
+            order.leave.len() > BACKLOG && reading.is_some_and(|reading| reading.result.is_err())
+        };
+        order.leave.contains(&address)
+            && carried_out == serial
+            && answers.clone().any(lacks)
+            && answers.all(|reading| lacks(reading) || is_excused(reading))
     }
 
     /// Forgets what a Balancer's old spec said, and has its polls start again.

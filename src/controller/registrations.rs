@@ -12,6 +12,7 @@ use super::polls::{PollId, Polls};
 use super::services::Services;
 use crate::balancer::{Joining, Order};
 use crate::clock::after;
+use crate::cluster::freshness;
 use crate::cluster::index::{Index, Links};
 use crate::cluster::records::StoredRecord;
 use crate::cluster::write::{Outcome, Write};
@@ -19,7 +20,7 @@ use crate::model::balancer::Balancer;
 use crate::model::key::{Key, Name};
 use crate::model::plan::{Judge, Plan};
 use crate::model::pod::Pod;
-use crate::model::record::{Claim, PoolId, Present, Record};
+use crate::model::record::{Claim, PoolId, Present, Record, Stage};
 use crate::model::target;
 use crate::model::verdict::{Question, Verdict};
 
@@ -33,6 +34,9 @@ struct Ledger {
     saved: (Record, Option<u64>),
     /// A write failed, so `saved` must be read again before the next.
     in_doubt: bool,
+    /// An earlier leader wrote the record, and the index is not yet known to be as new.
+    inherited: bool,
+    written: Option<Timestamp>,
     /// The addresses that are safely in the stored record. Only these may be registered.
     recorded: BTreeSet<SocketAddr>,
     /// The addresses that have served, and so go straight back in if the balancer forgets them.
@@ -93,7 +97,13 @@ impl Registrations {
         desk.offer((!self.loaded || self.reload).then_some(Write::LoadRecords));
     }
 
-    pub fn finish(&mut self, subject: &Subject, outcome: Outcome, agenda: &mut Agenda) {
+    pub fn finish(
+        &mut self,
+        subject: &Subject,
+        outcome: Outcome,
+        agenda: &mut Agenda,
+        now: Timestamp,
+    ) {
         let ledger = match subject {
             Subject::Pool(id) => self.ledgers.get_mut(id),
             _ => None,
@@ -101,9 +111,11 @@ impl Registrations {
         match (outcome, ledger) {
             (Outcome::RecordsLoaded(records), _) => self.load(records, agenda),
             (Outcome::RecordSaved(record, version), Some(ledger)) => {
-                ledger.set_saved(record, version)
+                ledger.set_saved(record, version);
+                ledger.written = Some(now);
             }
-            (Outcome::Failed, Some(ledger)) => {
+            (Outcome::Verified, Some(ledger)) => ledger.inherited = false,
+            (Outcome::Failed, Some(ledger)) if !ledger.inherited => {
                 (ledger.in_doubt, self.reload) = (true, true);
                 agenda.add(Subject::Records);
             }
@@ -136,7 +148,7 @@ impl Registrations {
                 .map(|stored| (stored.record, Some(stored.version)))
                 .unwrap_or_default();
             if first {
-                ledger.proven = record.staying();
+                (ledger.proven, ledger.inherited) = (record.staying(), true);
             }
             ledger.record.absorb(&record);
             ledger.set_saved(record, version);
@@ -168,7 +180,9 @@ impl Registrations {
             // With nobody to call, the pool keeps its targets, and the record waits for the Balancer's return.
             None => {}
             // Something else registers the pods now, and the targets are its to remove.
-            Some(balancer) if !balancer.registers() => ledger.record = Record::default(),
+            Some(balancer) if !balancer.registers() => {
+                (ledger.record, ledger.inherited) = (Record::default(), false)
+            }
             Some(balancer) => {
                 let present = Now {
                     index,
@@ -176,7 +190,11 @@ impl Registrations {
                     poll: &poll,
                     balancer,
                 };
-                ledger.record = ledger.record.advance(&claims, &present, desk.now);
+                let next = ledger.record.advance(&claims, &present, desk.now);
+                if let Some(check) = ledger.doubts(&next, index) {
+                    return desk.offer(Some(check));
+                }
+                (ledger.record, ledger.inherited) = (next, false);
                 order = ledger.order(&present);
             }
         }
@@ -187,9 +205,10 @@ impl Registrations {
         }
         polls.set_order(&poll, order, overlap_ends.is_some(), desk.agenda);
 
-        let is_saved = ledger.record == ledger.saved.0;
+        let due = ledger.save_due();
         if !ledger.in_doubt {
-            desk.offer((!is_saved).then(|| Write::Record {
+            let is_due = due.is_some_and(|time| desk.has_come(time));
+            desk.offer(is_due.then(|| Write::Record {
                 id: id.clone(),
                 record: ledger.record.clone(),
                 version: ledger.saved.1,
@@ -203,7 +222,7 @@ impl Registrations {
             self.pools_by_service.remove(&key, id);
         }
         if ledger.services.is_empty()
-            && is_saved
+            && due.is_none()
             && !ledger.in_doubt
             && !desk.outbox.holds(desk.subject)
         {
@@ -216,6 +235,32 @@ impl Ledger {
     fn set_saved(&mut self, record: Record, version: Option<u64>) {
         self.recorded = record.entries().map(|entry| entry.1).collect();
         self.saved = (record, version);
+    }
+
+    /// The live reads to make before an inherited record may become `next`, if that loses it any target.
+    fn doubts(&self, next: &Record, index: &Index) -> Option<Write> {
+        let staying = self.inherited.then(|| next.staying())?;
+        let entries = self.record.entries();
+        let lost = entries.filter(|(_, address, entry)| {
+            entry.stage != Stage::Leaving && !staying.contains(address)
+        });
+        let (pods, services): (BTreeSet<Key>, BTreeSet<Key>) = lost
+            .map(|(service, _, entry)| (service.sibling(entry.pod.clone()), service.clone()))
+            .unzip();
+        (!pods.is_empty()).then(|| Write::Verify(freshness::beliefs(index, pods, services)))
+    }
+
+    /// When the record should be stored. Each write carries all of it, so a large one is written less
+    /// often; and only a new address has anything waiting for it.
+    fn save_due(&self) -> Option<Timestamp> {
+        let has_new = self.record.entries().any(|(_, address, entry)| {
+            entry.stage != Stage::Leaving && !self.recorded.contains(&address)
+        });
+        let gap = Duration::from_millis(self.recorded.len() as u64 * if has_new { 1 } else { 20 });
+        (has_new || self.record != self.saved.0).then(|| {
+            self.written
+                .map_or(Timestamp::MIN, |written| after(written, gap))
+        })
     }
 
     fn order(&mut self, present: &Now<'_>) -> Option<Order> {

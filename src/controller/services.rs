@@ -1,4 +1,4 @@
-//! Each Service's plan, the Events about what its author got wrong, and its early endpoints.
+//! Each Service's plan, and the Events about what its author got wrong.
 
 use std::collections::HashMap;
 
@@ -9,8 +9,6 @@ use super::desk::Desk;
 use crate::clock::after;
 use crate::cluster::events::Event;
 use crate::cluster::index::Links;
-use crate::cluster::write::Write;
-use crate::model::early;
 use crate::model::gate::{PATIENCE, Reason};
 use crate::model::key::{Key, Name};
 use crate::model::plan::{Missing, Plan, namespace_problems};
@@ -132,27 +130,4 @@ impl Services {
                 .insert(desk.subject.clone(), (uid.clone(), problems));
         }
     }
-}
-
-/// Keeps a Service's early endpoints equal to its source's targets, and removes those that nobody asks for.
-pub(super) fn review_slices(key: &Key, desk: &mut Desk<'_>) {
-    let index = desk.index;
-    let mirror = index.catalog.service(key);
-    let source = mirror.and_then(|mirror| early::source(&index.catalog, mirror).ok()?);
-    let wanted = mirror.zip(source).map(|(mirror, source)| {
-        let pods = index.selected(source).map(|pod| {
-            (
-                pod,
-                pod.node.as_deref().and_then(|name| index.node(name)),
-                index.is_stranded(pod),
-            )
-        });
-        early::wanted(mirror, source, pods)
-    });
-    let edits = early::edits(
-        mirror.map_or("", |mirror| &mirror.uid),
-        index.slices_of(key),
-        wanted.unwrap_or_default(),
-    );
-    desk.offer((!edits.is_empty()).then(|| Write::Slices(mirror.cloned(), edits)));
 }

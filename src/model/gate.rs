@@ -105,6 +105,8 @@ pub struct Facts<'a> {
     pub verdict: Option<&'a Verdict>,
     /// Since when the verdict has been good, or the pool unknown.
     pub verdict_since: Timestamp,
+    /// How much of `timeout` had run before the pod's group gate last closed.
+    pub waited_before: Duration,
 }
 
 impl<'a> Facts<'a> {
@@ -123,6 +125,7 @@ impl<'a> Facts<'a> {
             missing_since: None,
             verdict: None,
             verdict_since: Timestamp::MAX,
+            waited_before: Duration::ZERO,
         }
     }
 }
@@ -197,10 +200,15 @@ pub fn decide(facts: &Facts<'_>, now: Timestamp) -> Option<Decision> {
     let mut decision = judge(facts, plan);
     let give_up =
         missing_since(facts, plan).map(|(what, since)| (what, clock::after(since, PATIENCE)));
-    let time_out = plan
-        .settings
-        .timeout
-        .map(|timeout| (timeout, clock::after(waiting_since(pod), timeout)));
+    let time_out = plan.settings.timeout.map(|timeout| {
+        (
+            timeout,
+            clock::after(
+                waiting_since(pod),
+                timeout.saturating_sub(facts.waited_before),
+            ),
+        )
+    });
     let said = &decision.message;
     if let Some((what, _)) = give_up.filter(|(_, at)| *at <= now) {
         let message = format!("missing for {}: {said}", duration::show(PATIENCE));
@@ -231,6 +239,32 @@ pub fn waiting_since(pod: &Pod) -> Timestamp {
     pod.containers_ready
         .max(group_opened)
         .unwrap_or(pod.created)
+}
+
+/// Adds up the spells that a pod has waited with its group gate open.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stopwatch {
+    containers_ready: Option<Timestamp>,
+    running_since: Option<Timestamp>,
+    earlier: Duration,
+}
+
+impl Stopwatch {
+    /// The spells before the present one. Containers that restart set it back to zero.
+    pub fn read(&mut self, pod: &Pod, now: Timestamp) -> Duration {
+        if self.containers_ready != pod.containers_ready {
+            *self = Self {
+                containers_ready: pod.containers_ready,
+                ..Self::default()
+            };
+        }
+        if !pod.waits_for_group() {
+            self.running_since = Some(waiting_since(pod));
+        } else if let Some(since) = self.running_since.take() {
+            self.earlier += clock::between(since, now);
+        }
+        self.earlier
+    }
 }
 
 fn missing_since(facts: &Facts<'_>, plan: &Plan) -> Option<(Missing, Timestamp)> {

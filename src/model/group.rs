@@ -41,7 +41,7 @@ impl Membership {
             annotation(KUEUE_GROUP).or_else(|| labels.get(KUEUE_GROUP)),
             annotation(KUEUE_SIZE),
         );
-        let by_kueue = own.1.is_none() && (kueue.1.is_some() || own.0.is_none());
+        let by_kueue = own == (None, None);
         let ((group, written), name_key, size_key) = if by_kueue {
             (kueue, KUEUE_GROUP, KUEUE_SIZE)
         } else {
@@ -98,13 +98,25 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Counts `members`, each with whether its Node is down. `None` if none of them gives a size.
-    pub fn of(members: &[(&Pod, bool)], remembered: &[Succeeded]) -> Option<Self> {
-        let memberships = || members.iter().filter_map(|(pod, _)| pod.group.as_deref());
-        let sizes: BTreeSet<u32> = memberships()
-            .filter_map(|membership| membership.size)
-            .collect();
-        let (size, group) = (*sizes.last()?, memberships().next()?.group.clone());
+    /// Counts `members`, each with whether its Node is down. `None` if nothing gives a size.
+    ///
+    /// A pod that failed or is being deleted has no say in the size, which may be why it is being
+    /// replaced. While no other pod gives one, the `last_size` stands.
+    pub fn of(
+        members: &[(&Pod, bool)],
+        remembered: &[Succeeded],
+        last_size: Option<u32>,
+    ) -> Option<Self> {
+        let group = members.first()?.0.group.as_ref()?.group.clone();
+        let pods = || members.iter().map(|member| member.0);
+        let size_of = |pod: &Pod| pod.group.as_ref()?.size;
+        let staying = pods().filter(|pod| !pod.terminating && pod.phase != Phase::Ended);
+        let sizes: BTreeSet<u32> = staying.filter_map(size_of).collect();
+        let size = sizes
+            .last()
+            .copied()
+            .or(last_size)
+            .or_else(|| pods().filter_map(size_of).max())?;
 
         let mut succeeded: BTreeMap<&str, &str> = remembered
             .iter()
@@ -193,7 +205,11 @@ pub fn decide(pod: &Pod, namespace_enabled: bool, tally: Option<&Tally>) -> Opti
     {
         return None;
     }
-    Some(match tally {
+    let has_size = pod
+        .group
+        .as_ref()
+        .is_some_and(|membership| membership.size.is_some());
+    Some(match tally.filter(|_| has_size) {
         _ if !namespace_enabled => Decision::new(
             Reason::Released,
             format!("the namespace lacks the label {}=enabled", names::INJECT),

@@ -41,6 +41,19 @@ fn unknown() -> BoxedStrategy<Value> {
 }
 
 fn any_pod() -> impl Strategy<Value = Value> {
+    any_shape().prop_filter("a sleep longer than the grace period is invalid", |pod| {
+        let sleep =
+            |container: &Value| container["lifecycle"]["preStop"]["sleep"]["seconds"].as_i64();
+        items(&pod["spec"]["containers"])
+            .iter()
+            .map(sleep)
+            .max()
+            .flatten()
+            <= Some(grace(pod))
+    })
+}
+
+fn any_shape() -> impl Strategy<Value = Value> {
     let hooks = json!([{"exec": {"command": ["stop"]}}, {"sleep": {"seconds": 1}}, {"sleep": {"seconds": DRAIN}}]);
     let lifecycle = object(vec![("preStop", one_of(hooks)), ("postStart", unknown())]);
     let container = object(vec![
@@ -121,7 +134,7 @@ proptest! {
         }
         let containers = items(&pod["spec"]["containers"]);
         let mark = pod["metadata"]["annotations"][DRAIN_ADDED].as_str().and_then(|mark| mark.parse::<i64>().ok());
-        let earlier = mark.filter(|mark| *mark <= grace(&pod) && containers.iter().any(|container| container["lifecycle"]["preStop"]["sleep"]["seconds"] == *mark));
+        let earlier = mark.filter(|mark| containers.iter().any(|container| container["lifecycle"]["preStop"]["sleep"]["seconds"] == *mark));
         for (position, container) in containers.iter().enumerate() {
             if selected && grace(&pod) > 0 && container["lifecycle"]["preStop"].is_null() {
                 expected["spec"]["containers"][position]["lifecycle"]["preStop"] = json!({"sleep": {"seconds": DRAIN}});

@@ -138,3 +138,23 @@ fn a_namespaces_defaults_get_warnings_too() {
             && admitted.warnings.contains("no such Balancer")
     );
 }
+
+#[test]
+fn a_pod_stays_valid_when_a_later_webhook_cuts_its_grace_period() {
+    let drained = admit("Pod", &new_pod(json!({})), None, &shop()).object;
+    let after_cut = |grace| {
+        let cut = with(
+            drained.clone(),
+            json!({"spec": {"terminationGracePeriodSeconds": grace}}),
+        );
+        let pod = admit("Pod", &cut, None, &shop()).object;
+        assert!(!admit("Pod", &pod, None, &shop()).patched);
+        let sleep = &pod["spec"]["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"];
+        (
+            pod["spec"]["terminationGracePeriodSeconds"].as_i64(),
+            sleep.as_i64(),
+        )
+    };
+    assert_eq!(after_cut(10), (Some(25), Some(15)));
+    assert_eq!(after_cut(0), (Some(0), None));
+}

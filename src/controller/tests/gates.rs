@@ -3,6 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::cluster::conditions;
 use crate::model::gate::{Decision, Reason};
+use crate::model::names::GROUP;
 
 fn observing(pods: &[Value]) -> Rig {
     let mut rig = Rig::new(
@@ -124,4 +125,36 @@ fn a_passing_reason_is_not_written_and_a_lasting_one_only_once() {
     rig.pod(&echoed);
     rig.pass(3600);
     assert_eq!(being_written(&rig), None);
+}
+
+#[test]
+fn timeout_goes_on_from_where_the_group_gate_paused_it() {
+    let grouped = |open: bool, second| {
+        let mut pod = pod(1);
+        pod["spec"]["readinessGates"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"conditionType": GROUP}));
+        let gate = json!({"type": GROUP, "status": if open { "True" } else { "False" }, "reason": "Released", "lastTransitionTime": at(second)});
+        pod["status"]["conditions"]
+            .as_array_mut()
+            .unwrap()
+            .push(gate);
+        pod
+    };
+    let mut rig = observing(&[grouped(true, 0)]);
+    rig.change(Change::Service(
+        key("web"),
+        Some(read::<Service>(&service(
+            "web",
+            &[("balancer", "edge"), ("timeout", "10")],
+        ))),
+    ));
+    rig.pass(7);
+    rig.pod(&grouped(false, 7));
+    rig.pass(93);
+    rig.pod(&grouped(true, 100));
+    rig.finish(first(), Outcome::Failed);
+    rig.pass(3);
+    assert_eq!(being_written(&rig), Some(Reason::TimedOut));
 }

@@ -1,7 +1,9 @@
 //! The engine, fed by hand: the orders of events that a real cluster produces only by chance.
 
 mod gates;
+mod groups;
 mod registration;
+mod slices;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 use super::*;
 use crate::balancer::{Joining, Order};
-use crate::model::record::Record;
+use crate::model::listing::Failure;
+use crate::model::record::{Entry, Record, Stage};
 
 fn order(rig: &Rig) -> Order {
     rig.polls
@@ -19,6 +20,7 @@ fn being_saved(rig: &Rig) -> Option<(Record, Option<u64>)> {
 }
 
 fn save(rig: &mut Rig) -> Record {
+    rig.pass(1);
     let (record, version) = being_saved(rig).unwrap();
     rig.finish(
         Subject::Pool(pool()),
@@ -67,6 +69,7 @@ fn a_target_leaves_without_waiting_for_the_api_server_and_is_forgotten_only_afte
     save(&mut rig);
     rig.deliver(from_before);
     rig.poll(&[(1, State::Draining)]);
+    rig.pass(1);
     assert_eq!(being_saved(&rig), None);
     rig.poll(&[(9, State::Healthy)]);
     assert_eq!(save(&mut rig), Record::default());
@@ -102,6 +105,7 @@ fn a_new_leader_cleans_up_after_a_deleted_service_unless_the_balancer_is_gone_to
         Key::new("", "edge"),
         Some(read::<Balancer>(&balancer())),
     ));
+    rig.finish(Subject::Pool(pool()), Outcome::Verified);
     assert_eq!(order(&rig).leave, [address(1)].into());
 }
 
@@ -109,6 +113,7 @@ fn a_new_leader_cleans_up_after_a_deleted_service_unless_the_balancer_is_gone_to
 fn a_failed_save_reads_the_record_again_and_keeps_the_pool_meanwhile() {
     let (mut rig, stored) = registered(pod(1));
     rig.pod(&pod(2));
+    rig.pass(1);
     rig.finish(Subject::Pool(pool()), Outcome::Failed);
     rig.pass(5);
     assert_eq!((order(&rig).join.len(), being_saved(&rig)), (1, None));
@@ -119,4 +124,63 @@ fn a_failed_save_reads_the_record_again_and_keeps_the_pool_meanwhile() {
     assert_eq!(being_saved(&rig).unwrap().1, Some(7));
     save(&mut rig);
     assert_eq!(order(&rig).join.len(), 2);
+}
+
+#[test]
+fn a_new_leader_whose_cache_is_behind_removes_nothing() {
+    let (_, stored) = registered(pod(2));
+    let mut rig = Rig::new(&balancer(), &[pod(1)]);
+    rig.load(vec![stored]);
+    let Some(Write::Verify(beliefs)) = rig.write(&Subject::Pool(pool())) else {
+        panic!("no live read")
+    };
+    assert!(
+        matches!(beliefs.last(), Some(Change::Pod(unheard_of, None)) if *unheard_of == key("web-2"))
+    );
+    rig.finish(Subject::Pool(pool()), Outcome::Failed);
+    assert_eq!(order(&rig), Order::default());
+
+    rig.change(Change::Pod(key("web-1"), None));
+    rig.pod(&pod(2));
+    assert_eq!((order(&rig).join.len(), order(&rig).leave.len()), (1, 0));
+}
+
+#[test]
+fn a_pod_that_comes_back_before_its_removal_was_stored_is_registered_again() {
+    let mut rig = Rig::new(&balancer(), &[pod(1), pod(2)]);
+    rig.load(vec![]);
+    save(&mut rig);
+    rig.pod(&condition(pod(1), "ContainersReady", false));
+    rig.poll(&[]);
+    assert_eq!(being_saved(&rig), None, "removals are stored at leisure");
+    rig.pod(&pod(1));
+    save(&mut rig);
+    assert_eq!(order(&rig).join.len(), 2);
+}
+
+#[test]
+fn removals_are_kept_for_a_silent_instance_but_not_without_bound() {
+    let left = |count: u16| {
+        let (_, mut stored) = registered(pod(1));
+        let entries = stored.record.0.get_mut(&key("web")).unwrap();
+        let leaving = Entry {
+            stage: Stage::Leaving,
+            ..entries[&address(1)].clone()
+        };
+        entries.extend((1..=count).map(|port| (([10, 9, 9, 9], port).into(), leaving.clone())));
+        let mut rig = Rig::new(&balancer(), &[pod(1)]);
+        rig.load(vec![stored]);
+        let mut report = rig.answer(&[]);
+        report.readings.push((
+            "silent".into(),
+            Some(Arc::new(Reading::new(
+                None,
+                at(0),
+                Err(Failure::Unreachable("refused".into())),
+            ))),
+        ));
+        rig.deliver(report);
+        order(&rig).leave.len()
+    };
+    assert_eq!((left(2000), left(2001)), (2000, 0));
 }

@@ -35,6 +35,7 @@ fn tally(pods: &[Value], remembered: &[Succeeded]) -> Tally {
             .map(|pod| (&**pod, pod.node.is_some()))
             .collect::<Vec<_>>(),
         remembered,
+        None,
     )
     .unwrap()
 }
@@ -121,4 +122,19 @@ fn a_member_that_was_stopped_and_exited_with_zero_has_not_succeeded() {
     ] {
         assert_eq!(tally(&[stopped, member(2, "2")], &[]).ready, 1);
     }
+}
+
+#[test]
+fn a_member_that_failed_or_is_being_deleted_has_no_say_in_the_size() {
+    let failed = with(member(3, "4"), json!({"status": {"phase": "Failed"}}));
+    assert!(tally(&[member(1, "1"), terminating(member(2, "4")), failed], &[]).is_complete());
+}
+
+#[test]
+fn kueues_keys_do_not_take_a_member_without_a_size_out_of_its_group() {
+    let worker = membership(
+        json!({GROUP: "g", KUEUE_GROUP: "other"}),
+        json!({KUEUE_SIZE: "3"}),
+    );
+    assert_eq!((&*worker.object, worker.counts(false)), ("g", true));
 }
