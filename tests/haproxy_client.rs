@@ -446,3 +446,55 @@ fn a_backend_is_read_at_any_level_beside_a_frontend_of_its_name() {
         }
     }
 }
+
+#[test]
+fn a_leaving_target_stops_getting_sticky_clients_and_keeps_its_request() {
+    let sticky = "  stick-table type ip size 10\n  stick on src";
+    let (haproxy, app) = (Haproxy::start_with(&["web"], sticky), app());
+    let client = Client::new(haproxy.api, QUICK);
+    client.until(
+        &join(&[app.address], New),
+        app.address,
+        Some(State::Healthy),
+    );
+    let held = occupy(&haproxy, &app);
+    wait_until("the sticky client to be turned away", || {
+        client.converge(&leave(&[app.address]));
+        answer(&haproxy) == 503
+    });
+    let listing = client.converge(&leave(&[app.address]));
+    assert_eq!(state(&listing, app.address), Some(State::Draining));
+    release(held, &haproxy);
+    client.until(&leave(&[app.address]), app.address, None);
+}
+
+#[test]
+fn an_agent_is_obeyed_while_its_pod_is_a_target_and_never_undoes_a_drain() {
+    let agent = TcpListener::bind((NODE_IP, unique_port())).unwrap();
+    let port = agent.local_addr().unwrap().port();
+    let says = Arc::new(std::sync::Mutex::new("drain\n"));
+    let words = says.clone();
+    thread::spawn(move || {
+        for mut stream in agent.incoming().take(3000).flatten() {
+            let _ = stream.write_all(words.lock().unwrap().as_bytes());
+        }
+    });
+    let (haproxy, app) = (Haproxy::start(&["web"]), app());
+    let client = Client::new(
+        haproxy.api,
+        &format!("{QUICK} agent-check agent-inter 100ms agent-port {port}"),
+    );
+    let (joining, leaving) = (join(&[app.address], New), leave(&[app.address]));
+    client.until(&joining, app.address, Some(State::Draining));
+    stays("the agent's drain holds", seconds(1), || {
+        state(&client.converge(&joining), app.address) == Some(State::Draining)
+    });
+
+    *says.lock().unwrap() = "ready up\n";
+    client.until(&joining, app.address, Some(State::Healthy));
+    let _held = occupy(&haproxy, &app);
+    client.converge(&leaving);
+    stays("readygate's drain holds", seconds(1), || {
+        answer(&haproxy) == 503
+    });
+}

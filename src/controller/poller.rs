@@ -12,12 +12,14 @@ use tokio::time::{Instant, sleep_until};
 use super::desk::Message;
 use super::polls::{Demand, PollId, Report};
 use crate::balancer::fleet::Member;
-use crate::balancer::{Instance, Pool};
+use crate::balancer::{Instance, Order, Pool};
 use crate::clock;
 use crate::fence::Fence;
 use crate::metrics::Metrics;
 use crate::model::listing::{Failure, Listing};
 use crate::model::verdict::{Reading, Readings};
+
+const MAKE_WAY_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct Poller {
     pub id: PollId,
@@ -44,6 +46,7 @@ struct Lane {
 struct Call {
     ended: Instant,
     serial: u64,
+    order: Option<Arc<Order>>,
     reading: Arc<Reading>,
 }
 
@@ -105,7 +108,20 @@ impl Poller {
             }
             let (asked, began) = (clock::now(), Instant::now());
             let demand = lane.demand.borrow_and_update().clone();
-            let result = self.call(&*lane.member.instance, &demand).await;
+            // A slow call makes way for a new removal, unless it carries one itself.
+            let is_routine = !removes_more(
+                &demand,
+                lane.last.as_ref().and_then(|call| call.order.as_deref()),
+            );
+            let overtaken = async {
+                sleep_until(began + MAKE_WAY_AFTER).await;
+                let newer = |new: &Demand| removes_more(new, demand.order.as_deref());
+                lane.demand.wait_for(newer).await.is_ok()
+            };
+            let result = tokio::select! {
+                result = self.call(&*lane.member.instance, &demand) => result,
+                true = overtaken, if is_routine => continue,
+            };
             self.metrics
                 .balancer_call(self.kind, outcome(&result), began.elapsed());
             let failed = matches!(result, Err(Failure::Unreachable(_) | Failure::Throttled(_)));
@@ -130,6 +146,7 @@ impl Poller {
             lane.last = Some(Call {
                 ended: Instant::now(),
                 serial: demand.serial,
+                order: demand.order.clone(),
                 reading: reading.clone(),
             });
             if is_news || lane.demand.borrow().eager {
@@ -143,6 +160,7 @@ impl Poller {
         let (last, demand) = (lane.last.as_ref()?, lane.demand.borrow_and_update());
         let doubling = |first: u64| Duration::from_millis(first << lane.failures.min(8));
         let pause = match last.reading.result {
+            _ if removes_more(&demand, last.order.as_deref()) => return None,
             Err(Failure::Throttled(_)) => jitter(doubling(500).min(Duration::from_secs(20))),
             Err(Failure::Unreachable(_)) => jitter(
                 doubling(50)
@@ -173,6 +191,12 @@ impl Poller {
     }
 }
 
+/// Whether `demand` removes an address that `before` did not. That races the pod's drain.
+fn removes_more(demand: &Demand, before: Option<&Order>) -> bool {
+    let mut leaving = demand.order.iter().flat_map(|order| &order.leave);
+    leaving.any(|address| before.is_none_or(|before| !before.leave.contains(address)))
+}
+
 /// Between half of `pause` and all of it, so that pools that failed together do not retry together.
 fn jitter(pause: Duration) -> Duration {
     pause / 2 + pause / 512 * u32::from(RandomState::new().hash_one(()) as u8)
@@ -184,5 +208,82 @@ fn outcome(result: &Result<Listing, Failure>) -> &'static str {
         Err(Failure::UnknownPool(_)) => "unknown_pool",
         Err(Failure::Throttled(_)) => "throttled",
         Err(Failure::Unreachable(_)) => "error",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::address;
+    use crate::model::record::PoolId;
+
+    /// Reports each order's removals, and answers only an order that has some.
+    struct Queued(mpsc::UnboundedSender<usize>);
+
+    #[async_trait::async_trait]
+    impl Instance for Queued {
+        async fn ping(&self) -> Result<(), Failure> {
+            Ok(())
+        }
+
+        async fn read(&self, _: &Pool) -> Result<Listing, Failure> {
+            std::future::pending().await
+        }
+
+        async fn converge(
+            &self,
+            pool: &Pool,
+            order: &Order,
+            _: &Fence,
+        ) -> Result<Listing, Failure> {
+            self.0.send(order.leave.len()).unwrap();
+            if order.leave.is_empty() {
+                return self.read(pool).await;
+            }
+            Ok(Listing::default())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_call_that_waits_its_turn_makes_way_for_a_removal() {
+        let demand = |serial, order| Demand {
+            serial,
+            order: Some(Arc::new(order)),
+            zones: [].into(),
+            interval: Duration::from_secs(60),
+            eager: false,
+        };
+        let (demands, receiver) = watch::channel(demand(1, Order::default()));
+        let (sender, mut calls) = mpsc::unbounded_channel();
+        let poller = Poller {
+            id: PollId::Pool(PoolId {
+                balancer: "b".into(),
+                pool: "p".into(),
+            }),
+            started: 1,
+            kind: "aws",
+            longest_retry: Duration::ZERO,
+            demand: receiver,
+            fence: Fence::default(),
+            metrics: Arc::default(),
+            messages: mpsc::unbounded_channel().0,
+        };
+        let member = Member {
+            label: "lb".into(),
+            instance: Arc::new(Queued(sender)),
+        };
+        tokio::spawn(poller.run(watch::channel(vec![member]).1));
+        assert_eq!(calls.recv().await, Some(0));
+        demands.send_replace(demand(
+            2,
+            Order {
+                leave: [address(1)].into(),
+                ..Order::default()
+            },
+        ));
+        assert_eq!(
+            tokio::time::timeout(Duration::from_secs(60), calls.recv()).await,
+            Ok(Some(1))
+        );
     }
 }

@@ -24,7 +24,7 @@ pub fn check(kind: Kind<'_>, name: &str) -> Result<(), &'static str> {
         ),
         Kind::Envoy(_) | Kind::Http(_) => (
             is_text(name),
-            "up to 512 visible ASCII characters, and not . or ..",
+            "up to 512 visible ASCII characters, with no path step that is . or ..",
         ),
     };
     if valid { Ok(()) } else { Err(accepted) }
@@ -41,7 +41,9 @@ fn made_of(name: &str, punctuation: &str, longest: usize) -> bool {
 fn is_text(name: &str) -> bool {
     (1..=512).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_graphic())
-        && !matches!(name, "." | "..")
+        && name
+            .split(['/', '\\'])
+            .all(|step| !matches!(step, "." | ".."))
 }
 
 fn is_target_group_arn(name: &str) -> bool {
@@ -100,6 +102,6 @@ mod tests {
         let spec = UrlsSpec::default();
         let good = ["outbound|80||web.shop.svc", "httproute/shop/web/rule/0"];
         assert_names(Kind::Envoy(&spec), &good, &[".", ".."]);
-        assert_names(Kind::Http(&spec), &good, &[".", ".."]);
+        assert_names(Kind::Http(&spec), &good, &[".", "..", "shop_x/../bank_web"]);
     }
 }

@@ -57,9 +57,9 @@ impl Api {
     }
 
     /// The ARN of the target group called `name`.
-    pub async fn arn_of(&self, name: &str) -> Result<String, Fault> {
+    pub async fn arn_of(&self, name: &str, lane: Lane) -> Result<String, Fault> {
         let send = |client: Client| client.describe_target_groups().names(name).send();
-        let reply = self.call("DescribeTargetGroups", Lane::Read, send).await?;
+        let reply = self.call("DescribeTargetGroups", lane, send).await?;
         let [group] = reply.target_groups() else {
             return Err(Fault::Malformed);
         };
@@ -71,9 +71,9 @@ impl Api {
     }
 
     /// Every target of a group.
-    pub async fn targets(&self, arn: &str) -> Result<Vec<Target>, Fault> {
+    pub async fn targets(&self, arn: &str, lane: Lane) -> Result<Vec<Target>, Fault> {
         let send = |client: Client| client.describe_target_health().target_group_arn(arn).send();
-        let reply = self.call("DescribeTargetHealth", Lane::Read, send).await?;
+        let reply = self.call("DescribeTargetHealth", lane, send).await?;
         health::targets(&reply.target_health_descriptions.ok_or(Fault::Malformed)?)
     }
 

@@ -8,7 +8,8 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,6 +20,7 @@ use self::api::Api;
 use self::fault::Fault;
 use self::health::Target;
 use self::plan::{Batch, Notes};
+use super::cloud::pace::Lane;
 use super::{Instance, Order, Pool};
 use crate::api::balancer::AwsSpec;
 use crate::fence::Fence;
@@ -33,6 +35,7 @@ pub fn connect(spec: &AwsSpec) -> Arc<dyn Instance> {
         api: Api::new(spec),
         arns: Mutex::default(),
         notes: Mutex::default(),
+        removed: Mutex::default(),
     })
 }
 
@@ -42,6 +45,8 @@ struct Aws {
     arns: Mutex<HashMap<String, String>>,
     /// By ARN.
     notes: Mutex<HashMap<String, Notes>>,
+    /// The removals in each pool's last order that was carried out.
+    removed: Mutex<HashMap<String, BTreeSet<SocketAddr>>>,
 }
 
 #[async_trait]
@@ -51,7 +56,7 @@ impl Instance for Aws {
     }
 
     async fn read(&self, pool: &Pool) -> Result<Listing, Failure> {
-        let found = self.find(&pool.name).await;
+        let found = self.find(&pool.name, Lane::Read).await;
         let (_, listed) = found.map_err(|fault| fault.about(&pool.name))?;
         Ok(Notes::default().listing(&Order::default(), &listed))
     }
@@ -63,33 +68,44 @@ impl Instance for Aws {
         fence: &Fence,
     ) -> Result<Listing, Failure> {
         let about = |fault: Fault| fault.about(&pool.name);
-        let (arn, mut listed) = self.find(&pool.name).await.map_err(about)?;
+        // The read that a new removal rests on races the pod's drain, as the removal itself does.
+        let is_routine = order.leave.is_subset(
+            self.removed
+                .lock()
+                .get(&pool.name)
+                .unwrap_or(&BTreeSet::new()),
+        );
+        let lane = if is_routine { Lane::Read } else { Lane::Write };
+        let (arn, mut listed) = self.find(&pool.name, lane).await.map_err(about)?;
         let now = Instant::now();
         self.notes.lock().retain(|_, notes| notes.prune(now));
         let plan = self.note(&arn, |notes| notes.plan(order, &listed, now));
         let written = self.write(&arn, plan, &mut listed, fence).await;
         written.map_err(about)?;
+        self.removed
+            .lock()
+            .insert(pool.name.clone(), order.leave.clone());
         Ok(self.note(&arn, |notes| notes.listing(order, &listed)))
     }
 }
 
 impl Aws {
     /// A pool's ARN and its targets.
-    async fn find(&self, pool: &str) -> Result<(String, Vec<Target>), Fault> {
+    async fn find(&self, pool: &str, lane: Lane) -> Result<(String, Vec<Target>), Fault> {
         if pool.starts_with("arn:") {
-            return Ok((pool.to_owned(), self.api.targets(pool).await?));
+            return Ok((pool.to_owned(), self.api.targets(pool, lane).await?));
         }
         let known = self.arns.lock().get(pool).cloned();
         if let Some(arn) = known {
-            match self.api.targets(&arn).await {
+            match self.api.targets(&arn, lane).await {
                 // A group that was replaced keeps its name and gets a new ARN.
                 Err(Fault::NoGroup) => drop(self.arns.lock().remove(pool)),
                 listed => return Ok((arn, listed?)),
             }
         }
-        let arn = self.api.arn_of(pool).await?;
+        let arn = self.api.arn_of(pool, lane).await?;
         self.arns.lock().insert(pool.to_owned(), arn.clone());
-        let listed = self.api.targets(&arn).await?;
+        let listed = self.api.targets(&arn, lane).await?;
         Ok((arn, listed))
     }
 

@@ -70,6 +70,7 @@ async fn scripted(
         api: Api::with(&AwsSpec::default(), &shared).await,
         arns: Mutex::default(),
         notes: Mutex::default(),
+        removed: Mutex::default(),
     };
     (aws, actions)
 }

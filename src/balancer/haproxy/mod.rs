@@ -176,6 +176,10 @@ impl Instance for Haproxy {
             for _ in 0..2 {
                 let mut steps = plan::steps(&servers, order);
                 steps.retain(|step| !refusals.contains_key(&step.address()));
+                // With this option, maintenance would cut the requests in flight.
+                if self.server_options.contains("shutdown-sessions") {
+                    steps.retain(|step| !matches!(step, Step::Shut(_)));
+                }
                 if steps.is_empty() {
                     break;
                 }

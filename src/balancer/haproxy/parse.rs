@@ -62,6 +62,8 @@ pub struct Server {
     pub settings: Settings,
     /// Open and queued.
     pub connections: u64,
+    /// It has been given a request since its state last changed.
+    pub used_since_change: bool,
     pub state: State,
     pub words: String,
 }
@@ -116,8 +118,12 @@ pub fn servers(reply: &str, name: &str, backend: Backend) -> Result<Vec<Server>,
         }
         let (state, words) = judge(&settings, row)?;
         let open: u64 = row.number("scur")?;
+        // Seconds ago; the last session is -1 if there was none.
+        let ago = |column| row.number::<u64>(column).ok();
+        let ages = ago("lastsess").zip(ago("lastchg"));
         servers.push(Server {
             settings,
+            used_since_change: ages.is_some_and(|(session, change)| session < change),
             connections: open.saturating_add(row.number("qcur")?),
             state,
             words: quote(&words),

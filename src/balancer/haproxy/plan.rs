@@ -17,6 +17,8 @@ pub enum Step<'a> {
     /// Puts it in service.
     Enable(&'a Settings, Joining),
     Drain(&'a Settings),
+    /// Puts it in maintenance, because a drain still lets sticky clients in.
+    Shut(&'a Settings),
     /// Deletes it, or only puts it in maintenance if somebody else created it.
     Retire(&'a Settings),
 }
@@ -28,6 +30,11 @@ fn name_for(address: SocketAddr) -> String {
 
 fn is_ours(server: &Settings) -> bool {
     server.name == name_for(server.address)
+}
+
+/// An agent can set a server's state. readygate switches off that of its own before it drains one.
+fn obeys_agent(server: &Settings) -> bool {
+    server.agent == Check::Enabled && is_ours(server)
 }
 
 /// Whether this is a slot that somebody else created, and that takes no traffic any more.
@@ -49,10 +56,12 @@ pub fn steps<'a>(servers: &'a [Server], order: &Order) -> Vec<Step<'a>> {
                 present.insert(settings.address);
             }
         } else if order.leave.contains(&settings.address) {
-            if settings.admin == Admin::Ready {
+            if settings.admin == Admin::Ready || obeys_agent(settings) {
                 steps.push(Step::Drain(settings));
             } else if server.connections == 0 && !is_parked(server) {
                 steps.push(Step::Retire(settings));
+            } else if settings.admin == Admin::Drain && server.used_since_change {
+                steps.push(Step::Shut(settings));
             }
         }
     }
@@ -64,7 +73,9 @@ pub fn steps<'a>(servers: &'a [Server], order: &Order) -> Vec<Step<'a>> {
 
 fn enable(server: &Settings, joining: Joining) -> Option<Step<'_>> {
     match server.admin {
-        Admin::Ready if server.check != Check::Disabled => None,
+        Admin::Ready if server.check != Check::Disabled && server.agent != Check::Disabled => None,
+        // The pod itself has asked to be out.
+        Admin::Drain | Admin::Maint if obeys_agent(server) => None,
         // Its health may be that of an earlier pod at this address.
         Admin::Drain => Some(Step::Enable(server, Joining::New)),
         Admin::Ready | Admin::Maint => Some(Step::Enable(server, joining)),
@@ -75,16 +86,20 @@ impl Step<'_> {
     pub fn address(self) -> SocketAddr {
         match self {
             Self::Add(address) => address,
-            Self::Enable(server, _) | Self::Drain(server) | Self::Retire(server) => server.address,
+            Self::Enable(server, _)
+            | Self::Drain(server)
+            | Self::Shut(server)
+            | Self::Retire(server) => server.address,
         }
     }
 
     pub fn commands(self, backend: &str, options: &str) -> Vec<String> {
         let name = match self {
             Self::Add(address) => name_for(address),
-            Self::Enable(server, _) | Self::Drain(server) | Self::Retire(server) => {
-                server.name.clone()
-            }
+            Self::Enable(server, _)
+            | Self::Drain(server)
+            | Self::Shut(server)
+            | Self::Retire(server) => server.name.clone(),
         };
         let id = format!("{backend}/{name}");
         let set = |what: &str| format!("set server {id} {what}");
@@ -97,23 +112,24 @@ impl Step<'_> {
                 if joining == Joining::New && server.check != Check::Absent {
                     commands.extend([set("state drain"), set("health down")]);
                 }
-                if server.agent == Check::Disabled {
-                    commands.push(format!("enable agent {id}"));
-                }
+
                 if server.check == Check::Disabled {
                     commands.push(format!("enable health {id}"));
                 }
                 commands.push(set("state ready"));
+                if server.agent == Check::Disabled {
+                    commands.push(format!("enable agent {id}"));
+                }
                 commands
             }
-            Self::Drain(_) => vec![set("state drain")],
-            Self::Retire(server) if is_ours(server) => {
-                // An agent can take a server out of maintenance.
-                let agent = (server.agent == Check::Enabled).then(|| format!("disable agent {id}"));
-                let removal = [set("state maint"), format!("del server {id}")];
-                agent.into_iter().chain(removal).collect()
+            Self::Drain(server) => {
+                let agent = obeys_agent(server).then(|| format!("disable agent {id}"));
+                agent.into_iter().chain([set("state drain")]).collect()
             }
-            Self::Retire(_) => vec![set("state maint")],
+            Self::Retire(server) if is_ours(server) => {
+                vec![set("state maint"), format!("del server {id}")]
+            }
+            Self::Shut(_) | Self::Retire(_) => vec![set("state maint")],
         }
     }
 }
