@@ -22,6 +22,14 @@ fn roll_three_times(ns: &Namespace, haproxy: &Haproxy) -> Tally {
     let pods = ns.wait_for_ready("app=web", REPLICAS);
     wait_until("the first pods to be up", || pods.iter().all(is_up));
 
+    // All at once, so that no old pod covers for a new one that turned Ready too early.
+    let strategy = json!({"rollingUpdate": {"maxSurge": "100%"}});
+    ns.patch(
+        "deployments",
+        "web",
+        json!({"spec": {"strategy": strategy}}),
+    );
+
     let load = Load::start(haproxy.frontend(&pool));
     for _ in 0..3 {
         ns.roll("deployments", "web");
@@ -39,7 +47,10 @@ fn roll_three_times(ns: &Namespace, haproxy: &Haproxy) -> Tally {
 fn three_rollouts_lose_nothing_when_readygate_registers_the_pods() {
     let lab = Lab::shared();
     let ns = lab.namespace("register");
-    let pool = WebPool::with_service(&ns, "4s");
+    let mut pool = WebPool::with_service(&ns, "4s");
+    // Slower to rise than a pod is to turn Ready, even on a busy machine.
+    pool.haproxy.server_options = "check inter 500ms rise 10 fall 3";
+    ns.balancer(pool.haproxy.spec("Register"));
     ns.deploy(&web());
 
     assert_eq!(roll_three_times(&ns, &pool.haproxy).lost, []);

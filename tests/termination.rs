@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::support::http::Response;
+use crate::support::registrar::with_registrar;
 use crate::support::targets::WebPool;
 use crate::support::*;
 
@@ -32,43 +33,74 @@ fn apply_budget(ns: &Namespace, min_available: u32, allowed: u32) {
     );
 }
 
+/// Runs a scenario under load from two HAProxys, each with its own Service for the same pods.
+/// readygate fills one. The other has a late registrar, so only the drain saves its requests.
+fn assert_none_lost(
+    ns: &Namespace,
+    workload: &Workload,
+    controller: Value,
+    scenario: impl FnOnce(),
+) {
+    let pool = WebPool::with_service(ns, "5s");
+    let late = Haproxy::start(&[&pool.name]);
+    let observer = ns.named_balancer(&format!("{}-late", ns.name), late.spec("Observe"));
+    let mut observed = service(
+        "late",
+        &[
+            ("balancer", &observer),
+            ("pool", &pool.name),
+            ("drain", "5s"),
+        ],
+    );
+    observed["spec"]["selector"] = json!({"app": "web"});
+    ns.apply(&observed);
+    wait_until("both gates", || {
+        (0..4).all(|_| Pod(api::dry_run(&ns.name, &workload.pod())).gates().len() == 2)
+    });
+    ns.apply(&controller);
+
+    with_registrar(ns, &late, "web", || {
+        ns.wait_for_ready(
+            "app=web",
+            controller["spec"]["replicas"].as_u64().unwrap() as usize,
+        );
+        let loads = [pool.load(), Load::start(late.frontend(&pool.name))];
+        scenario();
+        pool.wait_for_exactly(&ns.pods("app=web"));
+        for load in loads {
+            load.assert_none_lost();
+        }
+    });
+}
+
 #[test]
 fn a_scale_down_a_deletion_and_an_eviction_lose_nothing() {
     let lab = Lab::shared();
     let ns = lab.namespace("leave");
-    let pool = WebPool::with_service(&ns, "4s");
-    ns.deploy(&Workload::new("web").replicas(3));
-    ns.wait_for_ready("app=web", 3);
-    let load = pool.load();
+    let web = Workload::new("web").replicas(3);
+    assert_none_lost(&ns, &web, web.deployment(), || {
+        ns.kubectl(&["scale", "deployment/web", "--replicas=2"])
+            .ok();
+        let pods = ns.wait_for_ready("app=web", 2);
 
-    ns.kubectl(&["scale", "deployment/web", "--replicas=2"])
-        .ok();
-    let pods = ns.wait_for_ready("app=web", 2);
+        ns.kubectl(&["delete", "pod", pods[0].name(), "--wait=false"])
+            .ok();
+        let pods = ns.wait_for_ready("app=web", 2);
 
-    ns.kubectl(&["delete", "pod", pods[0].name(), "--wait=false"])
-        .ok();
-    let pods = ns.wait_for_ready("app=web", 2);
-
-    apply_budget(&ns, 1, 1);
-    assert_eq!(evict(&ns, &pods[0], "").status, 201);
-    pool.wait_for_exactly(&ns.wait_for_ready("app=web", 2));
-    assert_eq!(load.assert_none_lost().answered_by.len(), 5);
+        apply_budget(&ns, 1, 1);
+        assert_eq!(evict(&ns, &pods[0], "").status, 201);
+        ns.wait_for_ready("app=web", 2);
+    });
 }
 
 #[test]
 fn a_stateful_set_update_loses_nothing() {
     let lab = Lab::shared();
     let ns = lab.namespace("stateful");
-    let pool = WebPool::with_service(&ns, "4s");
     let web = Workload::new("web").replicas(2);
-    ns.wait_for_injection(&web);
-    ns.apply(&web.stateful_set());
-    ns.wait_for_ready("app=web", 2);
-
-    let load = pool.load();
-    ns.roll("statefulsets", "web");
-    pool.wait_for_exactly(&ns.pods("app=web"));
-    load.assert_none_lost();
+    assert_none_lost(&ns, &web, web.stateful_set(), || {
+        ns.roll("statefulsets", "web")
+    });
 }
 
 #[test]

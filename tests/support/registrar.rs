@@ -50,7 +50,7 @@ fn targets(ns: &Namespace, app: &str) -> Targets {
     let mut pods = ns.pods(&format!("app={app}"));
     pods.retain(|pod| pod.containers_are_ready() && pod.ip().is_some() && !pod.is_terminating());
     pods.iter()
-        .map(|pod| (pod.name().into(), pod.address()))
+        .map(|pod| (pod.uid().into(), pod.address()))
         .collect()
 }
 
