@@ -143,13 +143,15 @@ fn an_interrupted_uninstall_is_finished_by_the_next_and_spares_a_shared_namespac
 fn readygates_own_namespace_stays_if_somebody_else_has_an_object_in_it() {
     let lab = Lab::without_readygate();
     lab.install_outside();
+    // No replica has run, so the name of its CA is free.
     let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "adapter-token"}});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "readygate-ca"}});
     api::apply("readygate", &secret);
     let said = readygate(&["uninstall", "--linger", "0"]).ok().stdout;
     assert!(
-        said.contains("kept: it also holds Secret readygate/adapter-token\n"),
+        said.contains("kept: it also holds Secret readygate/readygate-ca\n"),
         "{said}"
     );
-    assert!(api::get("readygate", "secrets", "adapter-token").is_some());
+    assert!(api::get("readygate", "secrets", "readygate-ca").is_some());
+    api::delete("readygate", "secrets", "readygate-ca");
 }

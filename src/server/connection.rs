@@ -27,7 +27,7 @@ const STREAMS: u32 = 32;
 const STREAM_WINDOW: u32 = 64 << 10;
 /// The largest TLS record, with room for its framing.
 const TLS_RECORD: usize = 17 << 10;
-/// For the TLS handshake, again for the first request's head, and for the last answer.
+/// For the TLS handshake, for the first request's head on a plain connection, and for the last answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which the API server keeps an idle connection: it must close first,
 /// because it does not retry a POST that meets a close.
@@ -123,7 +123,13 @@ impl Server {
             self.routes.call(request)
         });
         let idle = async {
-            sleep(self.patience).await;
+            // The API server dials spare connections, and may park one before it ever uses it.
+            let unused_for = if self.tls.is_some() {
+                self.idle_timeout
+            } else {
+                self.patience
+            };
+            sleep(unused_for).await;
             while used.swap(false, Ordering::Relaxed) {
                 sleep(self.idle_timeout).await;
             }

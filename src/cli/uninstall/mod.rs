@@ -82,6 +82,7 @@ impl Args {
             Object::new("coordination.k8s.io/v1", "Lease", Key::new(&*home, NAME)),
             Object::new("v1", "Secret", Key::new(&*home, CA_SECRET)),
         ]);
+        let objects = without_namesakes(&client, objects).await?;
         let uninstall = Uninstall {
             args: self,
             api: Api::new(client.clone(), None),
@@ -95,6 +96,29 @@ impl Args {
         let result = uninstall.run(is_installed).await;
         result.context("the uninstall is not finished, and is safe to run again")
     }
+}
+
+/// Drops, and names, the objects that have one of the install's names and are somebody else's.
+async fn without_namesakes(client: &Client, objects: Vec<Object>) -> anyhow::Result<Vec<Object>> {
+    let mut ours = Vec::new();
+    for object in objects {
+        // With `--url` or `--tls-dir` an install lacks these, which leaves their names free.
+        let may_be_theirs =
+            ["Secret", "Service", "Deployment", "PodDisruptionBudget"].contains(&object.kind());
+        if may_be_theirs
+            && object
+                .metadata(client)
+                .await?
+                .is_some_and(|metadata| !objects::has_our_label(&metadata))
+        {
+            super::print(format!(
+                "{object} kept: it lacks the label app.kubernetes.io/name=readygate\n"
+            ))?;
+        } else {
+            ours.push(object);
+        }
+    }
+    Ok(ours)
 }
 
 impl Uninstall {
@@ -127,7 +151,7 @@ impl Uninstall {
         } else if !dependents.is_empty() {
             let lines = dependents.iter().map(|line| format!("  {}\n", plain(line)));
             bail!(
-                "nothing was changed, because these depend on readygate:\n{}Move them off readygate first, or pass --force.",
+                "nothing was changed, because these depend on readygate:\n{}Hand each pool to another registrar and set its Balancer to mode Observe, and point each route at the real Service before you remove targets-of; or pass --force. Do not set balancer=none: that empties the pool.",
                 lines.collect::<String>()
             );
         }
