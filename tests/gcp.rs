@@ -143,6 +143,14 @@ fn groups_are_discovered_from_what_gke_reports() {
     wait_for_words(&ns, ("api", "subnet"), "Misconfigured", "not allowed");
     report(&["us-east1-b", "us-east1-b k8s1-subnet"]);
     ns.wait_for_gate("subnet", "api", "Healthy");
+
+    // The live read behind a release must see the groups too, or it would never agree with the cache.
+    node.pod("api", "portless", address(4));
+    ns.wait_for_gate("portless", "api", "NotRegistered");
+    let ports = json!([{"name": "http", "port": 80, "targetPort": "absent"}, {"name": "metrics", "port": 90}]);
+    ns.patch("services", "api", json!({"spec": {"ports": ports}}));
+    wait_for_words(&ns, ("api", "portless"), "Released", "has no port");
+
     let requests = google.server.requests();
     assert!(
         requests
