@@ -24,15 +24,20 @@ pub fn review(stage: &mut Stage) -> Vec<Figure> {
     let cpu = Figure::new("CPU for a review that gets a patch", "µs", cpu(&webhooks));
 
     let before = Calls::so_far();
-    let reviews: u64 = (0..2).map(|_| readygate.load().1).sum();
-    let calls = Calls::so_far().since(before).all_but_the_lease();
-    let title = format!("API calls during {} reviews", count(reviews as usize));
-    let calls = Figure::new(title, "calls", [(READYGATE, calls)]);
-    // Watches are renewed and the certificate is read again once a minute, whatever else happens.
-    let a_review = (calls.values[0].1 / reviews as f64 * 100.0).floor();
+    let (reviews, took) = meter::timed(|| (0..3).map(|_| readygate.load().1).sum::<u64>());
+    let between = Calls::so_far();
+    std::thread::sleep(took);
+    let busy = between.since(before).all_but_the_lease();
+    let idle = Calls::so_far().since(between).all_but_the_lease();
+    let values = [
+        (format!("during {} reviews", count(reviews as usize)), busy),
+        ("in the same time without any".into(), idle),
+    ];
+    // Not 0: watches are renewed and the certificate is read again, whatever else happens.
+    let calls = Figure::new("API calls, the Lease aside", "calls", values);
     vec![
         cpu.ratio(READYGATE, FLOOR, 2.5).headline(),
-        calls.goal(a_review, 0.0, "in 100 reviews"),
+        calls.goal(busy * 1000.0 / reviews as f64, 1.0, "in 1,000 reviews"),
     ]
 }
 

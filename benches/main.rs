@@ -128,7 +128,6 @@ fn measure(options: &Options, peer: Option<Peer>) -> anyhow::Result<Report> {
             (Part::Relist, Some(stage)) => scale::relist(stage),
         });
         println!("{part:?} took {:.0} s", took.as_secs_f64());
-        rows.iter().for_each(|figure| print!("{figure}"));
         report.figures.extend(rows);
         report.save(&options.output.join("figures.json"))?;
     }

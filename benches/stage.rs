@@ -41,6 +41,10 @@ impl Stage {
             api::list(NAMESPACE, "services", "").is_empty(),
             "the namespace {NAMESPACE} has Services already; a cluster is good for one run"
         );
+        if let Some(peer) = &peer {
+            // A peer that gives no patch fails the run now, and not minutes into it.
+            peer.webhook.patch();
+        }
         let install = lab.install_outside();
         crate::calls::start_counting();
         let unhealthy = Arc::<Mutex<HashSet<usize>>>::default();
