@@ -71,28 +71,12 @@ impl Client {
 
     /// Follows the gates of the namespace's pods, starting with their present state.
     pub fn watch_gates(&self) -> Gates {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        let request = Request::get(path("pods?watch=true&resourceVersion=0")).body(Vec::new());
-        let events = RUNTIME.block_on(self.0.request_stream(request.unwrap()));
-        let seen = Arc::<Mutex<HashMap<_, _>>>::default();
-        let record = seen.clone();
+        let seen = Seen::default();
+        let (client, record) = (self.0.clone(), seen.clone());
         let task = RUNTIME.spawn(async move {
-            let mut lines = pin!(events.unwrap().lines());
-            while let Some(Ok(line)) = lines.next().await {
-                let at = Instant::now();
-                let event: Event = serde_json::from_str(&line).unwrap();
-                let pod = Pod::decode(event.object.get()).unwrap();
-                if let Some(condition) = pod.gates.first().and_then(|gate| gate.condition.clone()) {
-                    let state = (condition.reason.into(), at);
-                    record
-                        .lock()
-                        .unwrap()
-                        .insert(pod.key.name.to_string(), state);
-                }
+            loop {
+                follow(&client, &record).await;
+                println!("The API server ended the watch; starting another");
             }
         });
         Gates {
@@ -102,9 +86,40 @@ impl Client {
     }
 }
 
+/// Each pod's latest reason, and when it first arrived.
+type Seen = Arc<Mutex<HashMap<String, (String, Instant)>>>;
+
+async fn follow(client: &kube::Client, seen: &Seen) {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let request = Request::get(path("pods?watch=true")).body(Vec::new());
+    let events = client.request_stream(request.unwrap()).await.unwrap();
+    let mut lines = pin!(events.lines());
+    while let Some(Ok(line)) = lines.next().await {
+        let at = Instant::now();
+        // The API server may cut a watch off in the middle of an event.
+        let Ok(event) = serde_json::from_str::<Event>(&line) else {
+            return;
+        };
+        let Ok(pod) = Pod::decode(event.object.get()) else {
+            return;
+        };
+        if let Some(condition) = pod.gates.first().and_then(|gate| gate.condition.as_ref()) {
+            let mut seen = seen.lock().unwrap();
+            let state = seen.entry(pod.key.name.to_string());
+            let state = state.or_insert((String::new(), at));
+            if state.0 != *condition.reason {
+                *state = (condition.reason.to_string(), at);
+            }
+        }
+    }
+}
+
 pub struct Gates {
-    /// Each pod's latest reason, and when it arrived.
-    seen: Arc<Mutex<HashMap<String, (String, Instant)>>>,
+    seen: Seen,
     _task: AbortOnDropHandle<()>,
 }
 
