@@ -15,7 +15,10 @@ metadata:
     app.kubernetes.io/name: readygate
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/status]
