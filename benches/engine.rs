@@ -77,9 +77,10 @@ pub fn feed(pods: usize) {
     for json in (0..pods).map(pod) {
         start += meter::timed(|| engine.apply(change(Pod::decode(&json).unwrap()))).1;
     }
+    let mut now = Timestamp::now();
     let (records, lead) = meter::timed(|| {
         engine.set_leading(true);
-        settle(&mut engine)
+        settle(&mut engine, &mut now)
     });
     assert_eq!(records, services, "every Service's pool is recorded");
     let memory = (meter::peak(pid) - empty) * 1024.0;
@@ -97,7 +98,7 @@ pub fn feed(pods: usize) {
         let ((), took) = meter::timed(|| {
             for pod in [unready, ready] {
                 engine.apply(change(pod));
-                records += settle(&mut engine);
+                records += settle(&mut engine, &mut now);
             }
         });
         assert!(records > 0, "the events changed no pool");
@@ -119,8 +120,11 @@ fn change(pod: Pod) -> Change {
 }
 
 /// Turns the engine until it rests, with every write succeeding. Returns how many records it saved.
-fn settle(engine: &mut Engine) -> usize {
-    let (now, mut records) = (Timestamp::now(), 0);
+///
+/// A second passes first, or the engine would put off the write of a record that it has just written.
+fn settle(engine: &mut Engine, clock: &mut Timestamp) -> usize {
+    *clock += Duration::from_secs(1);
+    let (now, mut records) = (*clock, 0);
     while !engine.is_idle() {
         for action in engine.turn(now) {
             let Action::Write(subject, write) = action else {
