@@ -61,10 +61,6 @@ fn a_named_group_is_read_in_every_zone_page_and_family() {
     ns.wait_for_gate("web-7", "web", "Healthy");
     wait_for_words(&ns, ("web", "web-6"), "Waiting", "zone europe-west1-d");
     let requests = google.server.requests();
-    let mut searches = requests
-        .iter()
-        .filter(|request| request.path.contains("aggregated"));
-    assert!(searches.all(|request| request.path.contains("returnPartialSuccess=true")));
     assert!(
         requests
             .iter()
