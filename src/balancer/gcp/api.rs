@@ -20,8 +20,6 @@ use crate::balancer::cloud::{ATTEMPTS, DEADLINE, causes};
 use crate::model::listing::Health;
 
 const ENDPOINT: &str = "https://compute.googleapis.com";
-/// Without it, an outage of any one zone fails a search of them all.
-const PARTIAL: (&str, &str) = ("returnPartialSuccess", "true");
 const SCOPE: &str = "https://www.googleapis.com/auth/compute.readonly";
 /// GKE's own controllers draw on the same quota of the project.
 const CALLS_A_SECOND: f64 = 20.0;
@@ -60,23 +58,15 @@ impl Api {
     /// The cheapest call that proves the endpoint, the credentials and the project.
     pub async fn ping(&self) -> Result<(), Fault> {
         let url = self.url(&["aggregated", "networkEndpointGroups"])?;
-        let request = |client: &Client| {
-            client
-                .get(url.clone())
-                .query(&[("maxResults", "1"), PARTIAL])
-        };
+        let request = |client: &Client| client.get(url.clone()).query(&[("maxResults", "1")]);
         reply::whereabouts(&self.call(LIST_GROUPS, request).await?, "").map(drop)
     }
 
     /// Where the groups called `name` are.
     pub async fn whereabouts(&self, name: &str) -> Result<Vec<Whereabouts>, Fault> {
         let url = self.url(&["aggregated", "networkEndpointGroups"])?;
-        let filter = format!("name = {name:?}");
-        let request = |client: &Client| {
-            client
-                .get(url.clone())
-                .query(&[("filter", &*filter), PARTIAL])
-        };
+        let filter = [("filter", format!("name = {name:?}"))];
+        let request = |client: &Client| client.get(url.clone()).query(&filter);
         let parse = |body: &[u8]| reply::whereabouts(body, name);
         self.pages(LIST_GROUPS, request, parse).await
     }
