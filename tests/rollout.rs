@@ -99,20 +99,17 @@ fn a_pod_that_is_never_healthy_holds_its_rollout_and_says_why() {
     let load = pool.load();
     ns.apply(&web().unhealthy().label("version", "broken").deployment());
     let new = wait_for("a new pod", || ns.pods("version=broken").pop());
-    let gate = ns.wait_for_gate(new.name(), "web", "Unhealthy");
-    assert!(
-        !gate.open && gate.message.contains(&pool.name) && gate.message.contains("404"),
-        "{gate:?}"
-    );
+    // The first check may come before the server listens.
+    let gate = cloud::wait_for_words(&ns, ("web", new.name()), "Unhealthy", "404");
+    assert!(!gate.open && gate.message.contains(&pool.name), "{gate:?}");
 
-    wait_until("an Event", || !ns.events("Unhealthy").is_empty());
-    let description = ns.kubectl(&["describe", "pod", new.name()]).ok().stdout;
+    let describe = || ns.kubectl(&["describe", "pod", new.name()]).ok().stdout;
     let says_why = |line: &str| {
         ["Unhealthy", &pool.name, "404"]
             .iter()
             .all(|word| line.contains(word))
     };
-    assert!(description.lines().any(says_why), "{description}");
+    eventually("the cause", describe, |text| text.lines().any(says_why));
 
     let new = ns.pod(new.name());
     assert!(new.containers_are_ready() && !new.is_ready(), "{new:?}");

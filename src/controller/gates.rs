@@ -278,7 +278,10 @@ fn pace(
         .expires
         .into_iter()
         .for_each(|time| desk.wake_at(time));
-    if pace.event_due().is_some_and(|time| desk.has_come(time)) {
+    if pace
+        .event_due(&decision.message)
+        .is_some_and(|time| desk.has_come(time))
+    {
         let note = format!("{} is closed: {}", gate.name, decision.message);
         desk.announce(Event::warning::<Pod>(
             &pod.key,
@@ -286,8 +289,8 @@ fn pace(
             decision.reason.as_str(),
             note,
         ));
-        pace.announced(desk.now);
-        pace.event_due()
+        pace.announced(&decision.message, desk.now);
+        pace.event_due(&decision.message)
             .into_iter()
             .for_each(|time| desk.wake_at(time));
     }

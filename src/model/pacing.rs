@@ -14,13 +14,17 @@ use crate::clock::after;
 /// Events expire after an hour, and `kubectl describe pod` must still say why a gate is closed.
 const REMINDER: Duration = Duration::from_secs(30 * 60);
 
+/// The same reason with another cause gets an Event of its own, but no sooner than this.
+const CORRECTION: Duration = Duration::from_secs(60);
+
 /// The recent past of one gate.
 #[derive(Clone, Debug, Default)]
 pub struct Pace {
     /// The reason last decided, and since when.
     standing: Option<(Reason, Timestamp)>,
     written: Option<Timestamp>,
-    announced: Vec<(Reason, Timestamp)>,
+    /// Each reason's last Event, and its message.
+    announced: Vec<(Reason, Timestamp, String)>,
 }
 
 impl Pace {
@@ -70,7 +74,7 @@ impl Pace {
     }
 
     /// When a closed gate has stood long enough to be worth an Event.
-    pub fn event_due(&self) -> Option<Timestamp> {
+    pub fn event_due(&self, message: &str) -> Option<Timestamp> {
         let (reason, since) = self.standing?;
         let patience = Duration::from_secs(match reason {
             Reason::Misconfigured | Reason::BalancerUnreachable | Reason::Unhealthy => 2,
@@ -82,13 +86,39 @@ impl Pace {
             .announced
             .iter()
             .find(|announced| announced.0 == reason);
-        Some(after(since, patience)).max(last.map(|last| after(last.1, REMINDER)))
+        let again = last.map(|(_, at, said)| {
+            after(
+                *at,
+                if said == message {
+                    REMINDER
+                } else {
+                    CORRECTION
+                },
+            )
+        });
+        Some(after(since, patience)).max(again)
     }
 
-    pub fn announced(&mut self, now: Timestamp) {
+    pub fn announced(&mut self, message: &str, now: Timestamp) {
         if let Some(reason) = self.reason() {
             self.announced.retain(|announced| announced.0 != reason);
-            self.announced.push((reason, now));
+            self.announced.push((reason, now, message.into()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::at;
+
+    #[test]
+    fn an_event_is_repeated_before_it_expires_and_sooner_when_its_cause_changes() {
+        let mut pace = Pace::default();
+        pace.note(Reason::Unhealthy, at(0));
+        assert_eq!(pace.event_due("refused"), Some(at(2)));
+        pace.announced("refused", at(2));
+        assert_eq!(pace.event_due("refused"), Some(at(1802)));
+        assert_eq!(pace.event_due("404"), Some(at(62)));
     }
 }
