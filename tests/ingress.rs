@@ -4,7 +4,8 @@ use crate::support::ingress::{Envoy, Traefik};
 use crate::support::*;
 
 const HOST: &str = "www.example.com";
-const SHORT_DRAIN: (&str, &str) = ("drain: 15s", "drain: 4s");
+/// Well beyond the two seconds for which Traefik may put off a change, as the machine may be busy.
+const SHORT_DRAIN: (&str, &str) = ("drain: 15s", "drain: 8s");
 
 fn route_through(ns: &Namespace, traefiks: &[&Traefik], more: &[(&str, &str)]) {
     let urls: Vec<_> = traefiks.iter().map(|traefik| traefik.url()).collect();
