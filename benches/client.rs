@@ -95,7 +95,8 @@ async fn follow(client: &kube::Client, seen: &Seen) {
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    let request = Request::get(path("pods?watch=true")).body(Vec::new());
+    // With no version, the watch would wait for the cache to reach a revision that no pod has.
+    let request = Request::get(path("pods?watch=true&resourceVersion=0")).body(Vec::new());
     let events = client.request_stream(request.unwrap()).await.unwrap();
     let mut lines = pin!(events.lines());
     while let Some(Ok(line)) = lines.next().await {
