@@ -36,6 +36,8 @@ pub struct Candidate {
     identity: String,
     fence: Fence,
     seen: Option<Sighting>,
+    /// When the last write is to be renewed.
+    due: Instant,
 }
 
 /// The Lease as it was last read, and since when it has been so.
@@ -109,6 +111,7 @@ impl Candidate {
             identity: format!("{host}_{unique:016x}"),
             fence,
             seen: None,
+            due: Instant::now(),
         }
     }
 
@@ -158,6 +161,9 @@ impl Candidate {
         let seen = self.seen.insert(seen);
         if seen.holder() != Some(&self.identity) {
             self.fence.give_up();
+        } else if lease.is_some() && now < self.due {
+            // A late watch event woke it. Each write would make the event that wakes it again.
+            return Ok(self.due);
         }
         if let Some(until) = seen.taken_until(&self.identity, now) {
             // The watch wakes a follower sooner, unless it is broken.
@@ -180,7 +186,8 @@ impl Candidate {
         };
         self.seen = Some(Sighting::after(None, Some(&written), now));
         self.fence.hold_until(now + WRITES_FOR);
-        Ok(now + RENEW_EVERY)
+        self.due = now + RENEW_EVERY;
+        Ok(self.due)
     }
 
     /// Stops writing, then frees the Lease so that another replica need not wait it out.
