@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::SharedCatalog;
 use super::api::api_resource;
@@ -33,6 +33,8 @@ use crate::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
 const PAGE: u32 = 100;
 /// Also how long a connection that died in silence goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
+/// kube puts no deadline on a list. The API server itself gives up on a page after a minute.
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
 const LOOK_FOR_CRD: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -99,7 +101,16 @@ async fn follow<W: Wire>(sink: Sink, change: fn(Key, Option<Arc<W::Slim>>) -> Ch
         let api =
             kube::Api::<Watched<W>>::all_with(sink.client.clone(), &api_resource(W::RESOURCE));
         let mut events = pin!(watcher(api, config.clone()));
-        while let Some(event) = events.next().await {
+        let mut patience = PAGE_DEADLINE;
+        loop {
+            let Ok(Some(event)) = timeout(patience, events.next()).await else {
+                tracing::warn!(kind, "a list got no answer; starting it again");
+                break;
+            };
+            patience = match event {
+                Ok(Event::Init | Event::InitApply(_)) => PAGE_DEADLINE,
+                _ => Duration::MAX,
+            };
             let absent = W::RESOURCE.optional && event.as_ref().is_err_and(is_not_found);
             match event {
                 Ok(Event::Init) => known.values_mut().for_each(|unseen| *unseen = true),
@@ -132,13 +143,13 @@ async fn follow<W: Wire>(sink: Sink, change: fn(Key, Option<Arc<W::Slim>>) -> Ch
                         sink.send(News::Listed).await;
                     }
                     if absent {
+                        sleep(LOOK_FOR_CRD).await;
                         break;
                     }
                     tracing::info!(kind, objects = known.len(), "listed");
                 }
             }
         }
-        sleep(LOOK_FOR_CRD).await;
     }
 }
 
