@@ -15,11 +15,8 @@ metadata:
     app.kubernetes.io/name: readygate
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, nodes]
     verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

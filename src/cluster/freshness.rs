@@ -3,13 +3,20 @@
 //! A new leader's watches may be behind its predecessor's. Pods that it has not heard of yet would
 //! look to it like pods that are gone, so it checks before it takes out any target that it inherited.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
 use super::api::{Api, Error};
 use super::index::{Change, Index};
 use crate::model::key::Key;
 use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Service};
+use crate::model::service::{Namespace, Node, Service};
 
-/// What the index holds of these pods and Services, and of the Services' Namespaces.
+const CONCURRENCY: usize = 16;
+
+/// What the index holds of these pods and Services, of their Namespaces, and of the Nodes that strand them.
 pub fn beliefs(
     index: &Index,
     pods: impl IntoIterator<Item = Key>,
@@ -25,32 +32,86 @@ pub fn beliefs(
         ));
         beliefs.push(Change::Service(key.clone(), catalog.service(&key).cloned()));
     }
-    beliefs.extend(
-        pods.into_iter()
-            .map(|key| Change::Pod(key.clone(), index.pod(&key).cloned())),
-    );
+    let mut nodes = BTreeSet::new();
+    for key in pods {
+        let pod = index.pod(&key).cloned();
+        let stranded = pod.iter().filter(|pod| index.is_stranded(pod));
+        nodes.extend(stranded.filter_map(|pod| pod.node.clone()));
+        beliefs.push(Change::Pod(key, pod));
+    }
+    for name in nodes {
+        let node = index.node(&name).cloned().map(Arc::new);
+        beliefs.push(Change::Node(Key::new("", name), node));
+    }
     beliefs
 }
 
 /// Fails unless a live read bears out each of them.
 pub async fn verify(api: &Api, beliefs: &[Change]) -> Result<(), Error> {
-    for belief in beliefs {
-        let holds = match belief {
-            Change::Namespace(key, cached) => {
-                api.get::<Namespace>(key).await?.as_ref() == cached.as_deref()
-            }
-            Change::Service(key, cached) => {
-                api.get::<Service>(key).await?.as_ref() == cached.as_deref()
-            }
-            Change::Pod(key, cached) => match (api.get::<Pod>(key).await?, cached) {
-                (Some(live), Some(cached)) => live.looks_like(cached),
-                (live, cached) => live.is_none() && cached.is_none(),
-            },
-            _ => true,
-        };
-        if !holds {
-            return Err(Error::Unconfirmed);
+    stream::iter(beliefs)
+        .map(Ok)
+        .try_for_each_concurrent(CONCURRENCY, |belief| check(api, belief))
+        .await
+}
+
+async fn check(api: &Api, belief: &Change) -> Result<(), Error> {
+    let holds = match belief {
+        Change::Namespace(key, cached) => {
+            api.get::<Namespace>(key).await?.as_ref() == cached.as_deref()
         }
+        Change::Service(key, cached) => {
+            api.get::<Service>(key).await?.as_ref() == cached.as_deref()
+        }
+        Change::Node(key, cached) => api.get::<Node>(key).await?.as_ref() == cached.as_deref(),
+        Change::Pod(key, cached) => {
+            is_no_fitter(api.get::<Pod>(key).await?.as_ref(), cached.as_deref())
+        }
+        _ => true,
+    };
+    holds.then_some(()).ok_or(Error::Unconfirmed)
+}
+
+/// A pod that has gone further on its way out confirms its removal. Otherwise the pods of a large
+/// scale-down would fail the check in turn, while the rest waited in the pool.
+fn is_no_fitter(live: Option<&Pod>, cached: Option<&Pod>) -> bool {
+    live.is_none_or(|live| {
+        cached.is_some_and(|cached| {
+            live.looks_like(cached) || (live.uid == cached.uid && cached.is_leaving())
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    #[test]
+    fn only_a_pod_that_may_be_serving_stops_its_removal() {
+        let [serving, unready, leaving, stopped, namesake] = [
+            pod(1),
+            condition(pod(1), "ContainersReady", false),
+            terminating(pod(1)),
+            condition(terminating(pod(1)), "ContainersReady", false),
+            with(pod(1), json!({"metadata": {"uid": "new"}})),
+        ]
+        .map(|pod| read::<Pod>(&pod));
+        assert!(is_no_fitter(None, Some(&leaving)));
+        assert!(is_no_fitter(Some(&stopped), Some(&leaving)));
+        assert!(is_no_fitter(Some(&unready), Some(&unready)));
+        assert!(!is_no_fitter(Some(&serving), Some(&unready)));
+        assert!(!is_no_fitter(Some(&serving), None));
+        assert!(!is_no_fitter(Some(&namesake), Some(&leaving)));
     }
-    Ok(())
+
+    #[test]
+    fn a_node_that_the_index_has_not_heard_of_is_read_too() {
+        let mut index = Index::new("readygate");
+        let pod = read::<Pod>(&with(pod(1), json!({"spec": {"nodeName": "new"}})));
+        index.apply(Change::Pod(key("web-1"), Some(pod)));
+        let beliefs = beliefs(&index, [key("web-1")], []);
+        assert!(matches!(beliefs.last(), Some(Change::Node(node, None)) if &*node.name == "new"));
+    }
 }
