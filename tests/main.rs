@@ -35,6 +35,7 @@ mod rights;
 mod rollout;
 mod serving;
 mod shared_pools;
+mod slow_watches;
 mod status;
 mod termination;
 mod tolerance;

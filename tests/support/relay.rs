@@ -1,11 +1,13 @@
-//! A TCP relay that a test can cut, and that records what its clients send.
+//! A TCP relay that a test can cut or stall, and that records what its clients send.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use super::lab::unique_port;
+use super::wait::wait_until;
 
 #[derive(Default)]
 struct State {
@@ -13,6 +15,28 @@ struct State {
     stopped: bool,
     open: Vec<TcpStream>,
     sent: Vec<u8>,
+    /// Each connection's latest request line.
+    requests: Vec<String>,
+    stalled: Vec<usize>,
+    /// What the next request to stall must contain.
+    trap: Option<&'static str>,
+}
+
+impl State {
+    fn note(&mut self, connection: usize, bytes: &[u8]) {
+        self.sent.extend(bytes);
+        let text = String::from_utf8_lossy(bytes);
+        if let Some(line) = text
+            .lines()
+            .next()
+            .filter(|line| line.ends_with(" HTTP/1.1"))
+        {
+            self.requests[connection] = line.into();
+            if self.trap.take_if(|words| line.contains(*words)).is_some() {
+                self.stalled.push(connection);
+            }
+        }
+    }
 }
 
 pub struct Relay {
@@ -38,8 +62,16 @@ impl Relay {
                 } else if let Ok(server) = TcpStream::connect(target) {
                     let copy = |stream: &TcpStream| stream.try_clone().unwrap();
                     state.open.extend([copy(&client), copy(&server)]);
-                    pump(copy(&server), copy(&client), None);
-                    pump(client, server, Some(shared.clone()));
+                    let (number, up, down) = (state.requests.len(), shared.clone(), shared.clone());
+                    state.requests.push(String::new());
+                    pump(copy(&server), copy(&client), move |_| {
+                        while down.lock().unwrap().stalled.contains(&number) {
+                            thread::sleep(Duration::from_millis(20));
+                        }
+                    });
+                    pump(client, server, move |bytes| {
+                        up.lock().unwrap().note(number, bytes)
+                    });
                 }
             }
         });
@@ -53,6 +85,30 @@ impl Relay {
 
     pub fn restore(&self) {
         self.set_cut(false);
+    }
+
+    /// Holds back what the server sends to the open watches of this resource, until `resume`.
+    #[track_caller]
+    pub fn stall_watch(&self, resource: &str) {
+        let is_watch =
+            |line: &str| line.contains(&format!("/{resource}?")) && line.contains("watch=true");
+        wait_until("the watch", || {
+            let State {
+                requests, stalled, ..
+            } = &mut *self.state.lock().unwrap();
+            let before = stalled.len();
+            stalled.extend((0..requests.len()).filter(|number| is_watch(&requests[*number])));
+            stalled.len() > before
+        });
+    }
+
+    /// Holds back the answer to the next request with these words in its first line, until `resume`.
+    pub fn stall_next(&self, words: &'static str) {
+        self.state.lock().unwrap().trap = Some(words);
+    }
+
+    pub fn resume(&self) {
+        self.state.lock().unwrap().stalled.clear();
     }
 
     fn set_cut(&self, cut: bool) {
@@ -70,14 +126,12 @@ impl Relay {
     }
 }
 
-fn pump(mut from: TcpStream, mut to: TcpStream, record: Option<Arc<Mutex<State>>>) {
+fn pump(mut from: TcpStream, mut to: TcpStream, before_each: impl Fn(&[u8]) + Send + 'static) {
     thread::spawn(move || {
         let _ = to.set_nodelay(true);
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if let Some(state) = &record {
-                state.lock().unwrap().sent.extend(&buffer[..length]);
-            }
+            before_each(&buffer[..length]);
             if to.write_all(&buffer[..length]).is_err() {
                 break;
             }
@@ -89,6 +143,7 @@ fn pump(mut from: TcpStream, mut to: TcpStream, record: Option<Arc<Mutex<State>>
 impl Drop for Relay {
     fn drop(&mut self) {
         self.cut();
+        self.resume();
         self.state.lock().unwrap().stopped = true;
         let _ = TcpStream::connect(self.address);
     }
