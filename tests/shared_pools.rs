@@ -90,3 +90,32 @@ fn two_clusters_that_share_a_pool_leave_each_others_targets_alone() {
     haproxy.wait_for_members(&pool, &addresses(&ours));
     assert!(load.assert_none_lost().answered_by.contains("second"));
 }
+
+#[test]
+fn a_service_that_moves_to_another_balancer_of_the_same_haproxy_loses_nothing() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("alias");
+    let pool = ns.pool("web");
+    let haproxy = Haproxy::start(&[&pool]);
+    let load = serve_web(&ns, &haproxy, haproxy.spec("Register"), "4s");
+    let pods = addresses(&ns.pods("workload=web"));
+
+    let twin = ns.named_balancer(&format!("{}-twin", ns.name), haproxy.spec("Register"));
+    ns.apply(&service("web", &[("balancer", &twin), ("drain", "4s")]));
+    wait_until("the record to move", || {
+        assert!(
+            pods.iter()
+                .all(|pod| haproxy.status(&pool, *pod).as_deref() == Some("UP"))
+        );
+        let records = api::list(install::NAMESPACE, "configmaps", "readygate.io/record");
+        let ours = records
+            .iter()
+            .filter(|record| record["data"]["pool"] == *pool);
+        ours.map(|record| &record["data"]["balancer"])
+            .eq([&json!(twin)])
+    });
+
+    let new = finish_rollout(&ns, &begin_rollout(&ns));
+    haproxy.wait_for_members(&pool, &addresses(&new));
+    load.assert_none_lost();
+}

@@ -5,6 +5,7 @@
 //! the [`Crew`]. Every replica keeps the index warm; only the Lease holder has a crew.
 
 mod agenda;
+mod claims;
 mod crew;
 pub mod desk;
 pub mod engine;

@@ -7,11 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::agenda::{Agenda, Subject};
+use super::claims::{claim, under_an_alias};
 use super::desk::Desk;
 use super::polls::{PollId, Polls};
 use super::services::Services;
 use crate::balancer::{Joining, Order};
 use crate::clock::after;
+use crate::cluster::events::Event;
 use crate::cluster::freshness;
 use crate::cluster::index::{Index, Links};
 use crate::cluster::records::StoredRecord;
@@ -21,11 +23,13 @@ use crate::model::key::{Key, Name};
 use crate::model::plan::{Judge, Plan};
 use crate::model::pod::Pod;
 use crate::model::record::{Claim, PoolId, Present, Record, Stage};
-use crate::model::target;
+use crate::model::service::Service;
 use crate::model::verdict::{Question, Verdict};
 
 /// A Misconfigured Service may keep pods that it no longer selects, whose changes nothing reports.
 const FROZEN_RECHECK: Duration = Duration::from_secs(5);
+/// So many failed writes in a row are more than a conflict or a passing fault.
+const FAILURES_TO_ANNOUNCE: u32 = 5;
 
 #[derive(Debug, Default)]
 struct Ledger {
@@ -34,6 +38,8 @@ struct Ledger {
     saved: (Record, Option<u64>),
     /// A write failed, so `saved` must be read again before the next.
     in_doubt: bool,
+    /// Failed writes in a row, and whether they have had their Event.
+    failures: (u32, bool),
     /// An earlier leader wrote the record, and the index is not yet known to be as new.
     inherited: bool,
     written: Option<Timestamp>,
@@ -112,11 +118,12 @@ impl Registrations {
             (Outcome::RecordsLoaded(records), _) => self.load(records, agenda),
             (Outcome::RecordSaved(record, version), Some(ledger)) => {
                 ledger.set_saved(record, version);
-                ledger.written = Some(now);
+                (ledger.written, ledger.failures) = (Some(now), (0, false));
             }
             (Outcome::Verified, Some(ledger)) => ledger.inherited = false,
             (Outcome::Failed, Some(ledger)) if !ledger.inherited => {
                 (ledger.in_doubt, self.reload) = (true, true);
+                ledger.failures.0 = ledger.failures.0.saturating_add(1);
                 agenda.add(Subject::Records);
             }
             _ => {}
@@ -184,6 +191,13 @@ impl Registrations {
                 (ledger.record, ledger.inherited) = (Record::default(), false)
             }
             Some(balancer) => {
+                // Removing these would take them out of the pool that the Service has moved to.
+                for (key, entries) in &mut ledger.record.0 {
+                    if let Some(planned) = services.get(key).filter(|_| !claims.contains_key(key)) {
+                        let moved = under_an_alias(&planned.plan, (balancer, &id.pool), index);
+                        entries.retain(|address, _| !moved.contains(address));
+                    }
+                }
                 let present = Now {
                     index,
                     polls,
@@ -205,6 +219,7 @@ impl Registrations {
         }
         polls.set_order(&poll, order, overlap_ends.is_some(), desk.agenda);
 
+        ledger.announce_failures(id, desk);
         let due = ledger.save_due();
         if !ledger.in_doubt {
             let is_due = due.is_some_and(|time| desk.has_come(time));
@@ -235,6 +250,23 @@ impl Ledger {
     fn set_saved(&mut self, record: Record, version: Option<u64>) {
         self.recorded = record.entries().map(|entry| entry.1).collect();
         self.saved = (record, version);
+    }
+
+    /// The gates say only that the pool does not list their pods, which points at the balancer.
+    fn announce_failures(&mut self, id: &PoolId, desk: &mut Desk<'_>) {
+        let (count, announced) = &mut self.failures;
+        if *count < FAILURES_TO_ANNOUNCE || std::mem::replace(announced, true) {
+            return;
+        }
+        let catalog = &desk.index.catalog;
+        for service in self.services.iter().filter_map(|key| catalog.service(key)) {
+            let note = format!(
+                "no new pod is registered in pool {} of Balancer {}, because readygate cannot store the pool's record; its log has the cause",
+                id.pool, id.balancer
+            );
+            let (key, uid) = (&service.key, service.uid.clone());
+            desk.announce(Event::warning::<Service>(key, uid, "RecordNotSaved", note));
+        }
     }
 
     /// The live reads to make before an inherited record may become `next`, if that loses it any target.
@@ -294,39 +326,6 @@ impl Ledger {
         }
         (order != Order::default()).then_some(order)
     }
-}
-
-fn claim<'a>(plan: &'a Plan, id: &PoolId, index: &'a Index) -> Option<Claim<'a>> {
-    let service = &*plan.service;
-    let ports: Vec<_> = match &plan.judge {
-        Judge::Misconfigured(_) => return Some(Claim::Frozen),
-        Judge::Pools { balancer, routes }
-            if balancer.key.name == id.balancer && balancer.registers() =>
-        {
-            routes
-                .iter()
-                .filter(|route| route.pool == id.pool)
-                .map(|route| &route.port)
-                .collect()
-        }
-        _ => Vec::new(),
-    };
-    if ports.is_empty() {
-        return None;
-    }
-    let pods = index
-        .selected(service)
-        .filter(|pod| target::is_fit(service, pod));
-    let mut targets: Vec<_> = pods
-        .flat_map(|pod| {
-            ports
-                .iter()
-                .filter_map(move |port| Some((service.address_of(pod, port)?, pod)))
-        })
-        .collect();
-    // Pods on the host's network can share an address; the same one must stand for it each time.
-    targets.sort_unstable_by_key(|(address, pod)| (*address, pod.created, &pod.key.name));
-    Some(Claim::Targets { service, targets })
 }
 
 struct Now<'a> {

@@ -6,6 +6,7 @@ use wildmatch::WildMatch;
 
 use super::duration;
 use super::key::Key;
+use super::pool_name::target_group;
 use crate::api::balancer::{BalancerSpec, BalancerStatus, Kind, Mode};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,10 +49,72 @@ impl Balancer {
             .any(|glob| WildMatch::new(glob).matches(pool))
     }
 
+    /// Whether `pool` of this Balancer is, as far as their specs tell, also `other_pool` of `other`.
+    pub fn shares(&self, pool: &str, other: &Self, other_pool: &str) -> bool {
+        match (self.spec.kind(), other.spec.kind()) {
+            (Some(Kind::Haproxy(a)), Some(Kind::Haproxy(b))) => {
+                pool == other_pool
+                    && a.addresses
+                        .iter()
+                        .any(|address| b.addresses.contains(address))
+            }
+            (Some(Kind::Aws(a)), Some(Kind::Aws(b))) => {
+                let (name, account) = target_group(a, pool);
+                let (other_name, other_account) = target_group(b, other_pool);
+                let two_arns = name != pool && other_name != other_pool;
+                (&a.region, name) == (&b.region, other_name)
+                    && account.zip(other_account).is_none_or(|(a, b)| a == b)
+                    && (!two_arns || pool == other_pool)
+            }
+            _ => false,
+        }
+    }
+
     /// How often a pool is read while a pod waits.
     pub fn poll_interval(&self) -> Duration {
         let default = Duration::from_millis(if self.is_cloud() { 1000 } else { 100 });
         let written = self.spec.poll_interval.as_deref().and_then(duration::parse);
         written.unwrap_or(default).max(Duration::from_millis(10))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::read;
+
+    fn shares(a: (&Value, &str), b: (&Value, &str)) -> bool {
+        let [one, other] = [a.0, b.0].map(|spec| read::<Balancer>(&json!({"spec": spec})));
+        let answer = one.shares(a.1, &other, b.1);
+        assert_eq!(answer, other.shares(b.1, &one, a.1));
+        answer
+    }
+
+    #[test]
+    fn a_backend_is_the_same_where_two_balancers_have_an_instance_in_common() {
+        let at = |addresses: &[&str]| json!({"haproxy": {"addresses": addresses}});
+        let both = at(&["a:1", "b:1"]);
+        assert!(shares((&both, "web"), (&at(&["b:1"]), "web")));
+        assert!(!shares((&both, "web"), (&at(&["c:1"]), "web")));
+        assert!(!shares((&both, "web"), (&both, "api")));
+    }
+
+    #[test]
+    fn a_target_group_is_the_same_by_name_and_by_arn_within_a_region_and_account() {
+        let arn = "arn:aws:elasticloadbalancing:eu-west-1:111:targetgroup/web/0a";
+        let aws = |region| json!({"aws": {"region": region}});
+        let (plain, elsewhere) = (aws("eu-west-1"), aws("us-east-1"));
+        let [same, foreign] = ["111", "222"]
+            .map(|account| json!({"aws": {"region": "eu-west-1", "roleArn": format!("arn:aws:iam::{account}:role/r")}}));
+        assert!(shares((&plain, "web"), (&plain, arn)));
+        assert!(shares((&same, "web"), (&plain, arn)));
+        assert!(shares((&same, arn), (&plain, arn)));
+        assert!(!shares((&foreign, "web"), (&plain, arn)));
+        assert!(!shares((&foreign, "web"), (&same, "web")));
+        assert!(!shares((&elsewhere, "web"), (&plain, "web")));
+        assert!(!shares((&plain, "api"), (&plain, arn)));
+        assert!(!shares((&plain, &arn.replace("0a", "0b")), (&plain, arn)));
     }
 }

@@ -1,6 +1,6 @@
 //! What each kind of balancer accepts as the name of a pool.
 
-use crate::api::balancer::Kind;
+use crate::api::balancer::{AwsSpec, Kind};
 
 /// Checks a pool's name for its kind. The error says what is accepted.
 pub fn check(kind: Kind<'_>, name: &str) -> Result<(), &'static str> {
@@ -30,6 +30,16 @@ pub fn check(kind: Kind<'_>, name: &str) -> Result<(), &'static str> {
     if valid { Ok(()) } else { Err(accepted) }
 }
 
+/// A target group's name, and its account if its ARN or the Balancer's role tells.
+pub fn target_group<'a>(aws: &'a AwsSpec, pool: &'a str) -> (&'a str, Option<&'a str>) {
+    let account = |arn: &'a str| arn.split(':').nth(4);
+    let name = pool.split('/').nth(1).unwrap_or(pool);
+    (
+        name,
+        account(pool).or_else(|| account(aws.role_arn.as_deref()?)),
+    )
+}
+
 fn made_of(name: &str, punctuation: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len())
         && name
@@ -56,7 +66,7 @@ fn is_target_group_arn(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::balancer::{AwsSpec, GcpSpec, HaproxySpec, UrlsSpec};
+    use crate::api::balancer::{GcpSpec, HaproxySpec, UrlsSpec};
 
     fn assert_names(kind: Kind<'_>, good: &[&str], bad: &[&str]) {
         for name in good {

@@ -34,6 +34,8 @@ struct Rig {
     writes: Vec<(Subject, Write)>,
     /// Each running poll's first serial and latest demand.
     polls: HashMap<PollId, (u64, Demand)>,
+    /// The reason of each Event so far.
+    events: Vec<&'static str>,
 }
 
 fn pool() -> PoolId {
@@ -64,6 +66,7 @@ impl Rig {
             second: 0,
             writes: Vec::new(),
             polls: HashMap::new(),
+            events: Vec::new(),
         };
         pods.iter().for_each(|pod| rig.pod(pod));
         assert!(
@@ -86,7 +89,8 @@ impl Rig {
                         self.polls.insert(id, (started, demand));
                     }
                     Action::Poll(id, None) => drop(self.polls.remove(&id)),
-                    Action::Announce(_) | Action::Connect(..) => {}
+                    Action::Announce(event) => self.events.push(event.reason),
+                    Action::Connect(..) => {}
                 }
             }
             if self.engine.is_idle() {

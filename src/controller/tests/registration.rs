@@ -184,3 +184,19 @@ fn removals_are_kept_for_a_silent_instance_but_not_without_bound() {
     };
     assert_eq!((left(2000), left(2001)), (2000, 0));
 }
+
+#[test]
+fn a_record_that_stays_unwritable_gets_one_event() {
+    let mut rig = Rig::new(&balancer(), &[pod(1)]);
+    rig.load(vec![]);
+    for failures in 1..10 {
+        rig.pass(5);
+        rig.finish(Subject::Pool(pool()), Outcome::Failed);
+        rig.load(vec![]);
+        let events = rig
+            .events
+            .iter()
+            .filter(|reason| **reason == "RecordNotSaved");
+        assert_eq!(events.count(), usize::from(failures >= 5));
+    }
+}
