@@ -151,7 +151,7 @@ impl Uninstall {
         } else if !dependents.is_empty() {
             let lines = dependents.iter().map(|line| format!("  {}\n", plain(line)));
             bail!(
-                "nothing was changed, because these depend on readygate:\n{}Hand each pool to another registrar and set its Balancer to mode Observe, and point each route at the real Service before you remove targets-of; or pass --force. Do not set balancer=none: that empties the pool.",
+                "nothing was changed, because these depend on readygate:\n{}Hand each pool to another registrar and set its Balancer to mode Observe (then reload an HAProxy, to drop readygate's servers), and point each route at the real Service before you remove targets-of; or pass --force. Do not set balancer=none: that empties the pool.",
                 lines.collect::<String>()
             );
         }
