@@ -5,32 +5,36 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use crate::client::RUNTIME;
-use crate::meter::{self, count, percentile};
+use crate::meter::{self, count, median, percentile};
 use crate::report::{Figure, READYGATE};
 use crate::stage::Stage;
 use crate::support::outside::Replica;
 use crate::support::{seconds, wait_until};
 use crate::webhook::{self, FLOOR, Floor, Webhook};
 
+const STARTS: usize = 3;
+
 pub fn start(stage: &mut Stage) -> Vec<Figure> {
     let sizes = [stage.full / 10, stage.full / 2, stage.full];
     let labels = sizes.map(|pods| format!("{} pods", count(pods)));
     let runs = sizes.map(|pods| {
         stage.fill(pods);
-        let (pid, took) = meter::timed(|| stage.readygate().process.id());
-        // A new leader looks at everything once.
-        sleep(seconds(2));
-        [
-            took.as_secs_f64(),
-            meter::cpu(pid).as_secs_f64(),
-            meter::peak(pid),
-        ]
+        let starts = [(); STARTS].map(|()| one_start(stage));
+        let column = |at: usize| starts.map(|start| start[at]);
+        let (time, cpu) = (median(&column(0)), median(&column(1)));
+        [time, cpu, percentile(&column(2), 100)]
     });
     let (pods, services) = (count(stage.full), count(stage.full_services()));
     let growth = |what: &str, unit, column: usize| {
-        let values = labels.iter().zip(runs.map(|run| run[column]));
-        Figure::new(format!("{what}, with {services} Services"), unit, values)
-            .ratio(&labels[2], &labels[0], 10.0)
+        let values = runs.map(|run| run[column]);
+        let slope = |to: usize| (values[to] - values[to - 1]) / (sizes[to] - sizes[to - 1]) as f64;
+        // Linear growth gives 1 and quadratic growth 2.5, whatever a start costs with no pods.
+        let title = format!("{what}, with {services} Services");
+        Figure::new(title, unit, labels.iter().zip(values)).goal(
+            slope(2) / slope(1),
+            1.75,
+            "times as much for a pod in the second step as in the first",
+        )
     };
     let mut memory = vec![(READYGATE, runs[2][2])];
     let peer = stage.peer.as_ref().map(|peer| &peer.webhook);
@@ -44,6 +48,16 @@ pub fn start(stage: &mut Stage) -> Vec<Figure> {
             .limit(READYGATE, 50.0)
             .headline(),
     ]
+}
+
+/// Its seconds, its CPU seconds and its peak memory.
+fn one_start(stage: &mut Stage) -> [f64; 3] {
+    stage.stop_readygate();
+    let (pid, took) = meter::timed(|| stage.readygate().process.id());
+    // A new leader looks at everything once.
+    sleep(seconds(2));
+    let cpu = meter::cpu(pid);
+    [took.as_secs_f64(), cpu.as_secs_f64(), meter::peak(pid)]
 }
 
 /// An API server that restarts has no history, so every watch must list again.
