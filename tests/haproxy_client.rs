@@ -457,6 +457,8 @@ fn a_leaving_target_stops_getting_sticky_clients_and_keeps_its_request() {
         app.address,
         Some(State::Healthy),
     );
+    // HAProxy remembers a client only once it has had an answer.
+    assert_eq!(answer(&haproxy), 200);
     let held = occupy(&haproxy, &app);
     wait_until("the sticky client to be turned away", || {
         client.converge(&leave(&[app.address]));
