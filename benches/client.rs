@@ -69,14 +69,19 @@ impl Client {
         reply.unwrap_or_else(|error| panic!("{method} {path}: {error}"))
     }
 
-    /// Follows the gates of the namespace's pods, starting with their present state.
-    pub fn watch_gates(&self) -> Gates {
+    /// Follows the gates of the namespace's pods, of which there are so many, from their present state.
+    pub fn watch_gates(&self, pods: usize) -> Gates {
         let seen = Seen::default();
         let (client, record) = (self.0.clone(), seen.clone());
         let task = RUNTIME.spawn(async move {
+            // With no version, the watch would wait for the cache to reach a revision that no pod has.
+            let mut version = 0;
+            // A busy API server drops a watch that lags. To start over would add to the load.
             loop {
-                follow(&client, &record).await;
-                println!("The API server ended the watch; starting another");
+                let newest = follow(&client, &record, version).await;
+                if record.lock().unwrap().len() >= pods {
+                    version = newest;
+                }
             }
         });
         Gates {
@@ -89,25 +94,27 @@ impl Client {
 /// Each pod's latest reason, and when it first arrived.
 type Seen = Arc<Mutex<HashMap<String, (String, Instant)>>>;
 
-async fn follow(client: &kube::Client, seen: &Seen) {
+/// Watches from `version` until the watch ends, and returns the newest version that it showed.
+async fn follow(client: &kube::Client, seen: &Seen, mut version: u64) -> u64 {
     #[derive(Deserialize)]
     struct Event<'a> {
+        r#type: &'a str,
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    // With no version, the watch would wait for the cache to reach a revision that no pod has.
-    let request = Request::get(path("pods?watch=true&resourceVersion=0")).body(Vec::new());
+    let watch = path(&format!("pods?watch=true&resourceVersion={version}"));
+    let request = Request::get(watch).body(Vec::new());
     let events = client.request_stream(request.unwrap()).await.unwrap();
     let mut lines = pin!(events.lines());
     while let Some(Ok(line)) = lines.next().await {
         let at = Instant::now();
         // The API server may cut a watch off in the middle of an event.
         let Ok(event) = serde_json::from_str::<Event>(&line) else {
-            return;
+            break;
         };
-        let Ok(pod) = Pod::decode(event.object.get()) else {
-            return;
-        };
+        assert_ne!(event.r#type, "ERROR", "the watch failed: {line}");
+        let pod = Pod::decode(event.object.get()).unwrap();
+        version = version.max(pod.version);
         if let Some(condition) = pod.gates.first().and_then(|gate| gate.condition.as_ref()) {
             let mut seen = seen.lock().unwrap();
             let state = seen.entry(pod.key.name.to_string());
@@ -117,6 +124,7 @@ async fn follow(client: &kube::Client, seen: &Seen) {
             }
         }
     }
+    version
 }
 
 pub struct Gates {

@@ -72,8 +72,8 @@ pub fn burst(stage: &mut Stage) -> Vec<Figure> {
 /// The first pods of `checkout` with their gates open and watched, and no readygate.
 fn prepare(stage: &mut Stage, pods: usize) -> (Vec<String>, Gates) {
     stage.fill(stage.checkout_pods());
-    let (all, gates) = (0..stage.checkout_pods(), stage.admin.watch_gates());
-    let mut names: Vec<_> = all.map(fixture::pod_name).collect();
+    let mut names: Vec<_> = (0..stage.checkout_pods()).map(fixture::pod_name).collect();
+    let gates = stage.admin.watch_gates(names.len());
     gates.wait_for(&names, "Healthy");
     names.truncate(pods);
     (names, gates)
