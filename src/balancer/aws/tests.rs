@@ -254,3 +254,24 @@ async fn a_denied_removal_is_reported_and_the_additions_are_still_made() {
     assert_eq!(outcome, Err(Failure::Unreachable(words)));
     assert_eq!(actions.lock().last().unwrap(), "RegisterTargets");
 }
+
+#[tokio::test]
+async fn the_read_for_a_new_removal_does_not_wait_for_a_round_of_polls() {
+    let (aws, actions) = scripted(|_, _| healthy(&[])).await;
+    let (pool, order, fence) = (pool(), order([], &[1]), leader());
+    let calls_until_done = async || {
+        let polls = futures::future::join_all((0..6).map(|_| aws.read(&pool)));
+        let removal = async {
+            aws.converge(&pool, &order, &fence).await.unwrap();
+            actions.lock().len()
+        };
+        actions.lock().clear();
+        tokio::join!(biased; polls, removal).1
+    };
+    assert!(calls_until_done().await <= 3);
+    assert_eq!(
+        calls_until_done().await,
+        7,
+        "the same order again waits its turn"
+    );
+}
