@@ -1,14 +1,9 @@
 //! What a Service's plan asks of one pool.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
-
 use crate::cluster::index::Index;
-use crate::model::balancer::Balancer;
+use crate::model::catalog::Catalog;
 use crate::model::plan::{Judge, Plan};
-use crate::model::pod::Pod;
 use crate::model::record::{Claim, PoolId};
-use crate::model::service::{Port, Service};
 use crate::model::target;
 
 pub(super) fn claim<'a>(plan: &'a Plan, id: &PoolId, index: &'a Index) -> Option<Claim<'a>> {
@@ -29,41 +24,36 @@ pub(super) fn claim<'a>(plan: &'a Plan, id: &PoolId, index: &'a Index) -> Option
     if ports.is_empty() {
         return None;
     }
-    let mut targets = targets(service, &ports, index);
+    let pods = index
+        .selected(service)
+        .filter(|pod| target::is_fit(service, pod));
+    let mut targets: Vec<_> = pods
+        .flat_map(|pod| {
+            ports
+                .iter()
+                .filter_map(move |port| Some((service.address_of(pod, port)?, pod)))
+        })
+        .collect();
     // Pods on the host's network can share an address; the same one must stand for it each time.
     targets.sort_unstable_by_key(|(address, pod)| (*address, pod.created, &pod.key.name));
     Some(Claim::Targets { service, targets })
 }
 
-/// The Service's targets in the same pool under another name, or through another Balancer.
-pub(super) fn under_an_alias(
-    plan: &Plan,
-    (old, pool): (&Balancer, &str),
-    index: &Index,
-) -> BTreeSet<SocketAddr> {
+/// The other name by which a plan now calls the pool `id`, and whether readygate registers there.
+pub(super) fn alias(plan: &Plan, id: &PoolId, catalog: &Catalog) -> Option<(PoolId, bool)> {
     let Judge::Pools { balancer, routes } = &plan.judge else {
-        return BTreeSet::new();
+        return None;
     };
-    let aliases = routes
+    if balancer.key.name == id.balancer && routes.iter().any(|route| route.pool == id.pool) {
+        return None;
+    }
+    let old = catalog.balancer(&id.balancer)?;
+    let route = routes
         .iter()
-        .filter(|route| old.shares(pool, balancer, &route.pool));
-    let ports: Vec<_> = aliases.map(|route| &route.port).collect();
-    let targets = targets(&plan.service, &ports, index).into_iter();
-    targets.map(|(address, _)| address).collect()
-}
-
-fn targets<'a>(
-    service: &'a Service,
-    ports: &[&Port],
-    index: &'a Index,
-) -> Vec<(SocketAddr, &'a Pod)> {
-    let pods = index
-        .selected(service)
-        .filter(|pod| target::is_fit(service, pod));
-    pods.flat_map(|pod| {
-        ports
-            .iter()
-            .filter_map(move |port| Some((service.address_of(pod, port)?, pod)))
-    })
-    .collect()
+        .find(|route| old.shares(&id.pool, balancer, &route.pool))?;
+    let alias = PoolId {
+        balancer: balancer.key.name.clone(),
+        pool: route.pool.clone(),
+    };
+    Some((alias, balancer.registers()))
 }

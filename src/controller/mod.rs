@@ -11,6 +11,7 @@ pub mod desk;
 pub mod engine;
 mod gates;
 mod groups;
+mod ledger;
 mod outbox;
 mod poller;
 pub mod polls;

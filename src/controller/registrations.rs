@@ -1,55 +1,28 @@
 //! Register mode: keeps each pool's record in step with its Services, and orders the pool to follow it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::agenda::{Agenda, Subject};
-use super::claims::{claim, under_an_alias};
+use super::claims::{alias, claim};
 use super::desk::Desk;
+use super::ledger::{Ledger, Now};
 use super::polls::{PollId, Polls};
 use super::services::Services;
-use crate::balancer::{Joining, Order};
 use crate::clock::after;
-use crate::cluster::events::Event;
-use crate::cluster::freshness;
-use crate::cluster::index::{Index, Links};
+use crate::cluster::index::Links;
 use crate::cluster::records::StoredRecord;
 use crate::cluster::write::{Outcome, Write};
-use crate::model::balancer::Balancer;
 use crate::model::key::{Key, Name};
 use crate::model::plan::{Judge, Plan};
-use crate::model::pod::Pod;
-use crate::model::record::{Claim, PoolId, Present, Record, Stage};
-use crate::model::service::Service;
-use crate::model::verdict::{Question, Verdict};
+use crate::model::record::{Claim, PoolId, Record};
 
 /// A Misconfigured Service may keep pods that it no longer selects, whose changes nothing reports.
 const FROZEN_RECHECK: Duration = Duration::from_secs(5);
-/// So many failed writes in a row are more than a conflict or a passing fault.
-const FAILURES_TO_ANNOUNCE: u32 = 5;
-
-#[derive(Debug, Default)]
-struct Ledger {
-    record: Record,
-    /// What the cluster holds, and its version.
-    saved: (Record, Option<u64>),
-    /// A write failed, so `saved` must be read again before the next.
-    in_doubt: bool,
-    /// Failed writes in a row, and whether they have had their Event.
-    failures: (u32, bool),
-    /// An earlier leader wrote the record, and the index is not yet known to be as new.
-    inherited: bool,
-    written: Option<Timestamp>,
-    /// The addresses that are safely in the stored record. Only these may be registered.
-    recorded: BTreeSet<SocketAddr>,
-    /// The addresses that have served, and so go straight back in if the balancer forgets them.
-    proven: BTreeSet<SocketAddr>,
-    /// The Services that claim the pool, or still have addresses in it.
-    services: BTreeSet<Key>,
-}
+/// How often a record that waits for its heir's looks again.
+const HEIR_RECHECK: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
 pub(super) struct Registrations {
@@ -165,6 +138,36 @@ impl Registrations {
         self.reload = false;
     }
 
+    /// Passes on the targets of each Service that now names this pool another way. To remove them
+    /// would empty the pool that it has moved to. Returns whether an heir has yet to store them.
+    fn hand_over(&mut self, id: &PoolId, services: &Services, desk: &mut Desk<'_>) -> bool {
+        let Some(mut ledger) = self.ledgers.remove(id) else {
+            return false;
+        };
+        let catalog = &desk.index.catalog;
+        let moves =
+            ledger.record.0.keys().filter_map(|key| {
+                Some((key.clone(), alias(&services.get(key)?.plan, id, catalog)?))
+            });
+        for (service, (heir_id, registers)) in moves.collect::<Vec<_>>() {
+            let estate = ledger.record.take_staying(&service);
+            if registers && !estate.0.is_empty() {
+                self.link(heir_id.clone(), &service);
+                let heir = self.ledgers.entry(heir_id.clone()).or_default();
+                heir.record.absorb(&estate);
+                heir.proven.extend(&ledger.proven);
+                heir.inherited |= ledger.inherited;
+                desk.agenda.add(Subject::Pool(heir_id.clone()));
+                ledger.heirs.insert(heir_id);
+            }
+        }
+        let is_unsaved = |heir: &PoolId| self.ledgers.get(heir).is_some_and(Ledger::has_new);
+        ledger.heirs.retain(is_unsaved);
+        let waits = !ledger.heirs.is_empty();
+        self.ledgers.insert(id.clone(), ledger);
+        waits
+    }
+
     pub fn review(
         &mut self,
         id: &PoolId,
@@ -172,6 +175,7 @@ impl Registrations {
         polls: &mut Polls,
         desk: &mut Desk<'_>,
     ) {
+        let waits_for_heir = self.hand_over(id, services, desk);
         let Some(ledger) = self.ledgers.get_mut(id).filter(|_| self.loaded) else {
             return;
         };
@@ -191,13 +195,6 @@ impl Registrations {
                 (ledger.record, ledger.inherited) = (Record::default(), false)
             }
             Some(balancer) => {
-                // Removing these would take them out of the pool that the Service has moved to.
-                for (key, entries) in &mut ledger.record.0 {
-                    if let Some(planned) = services.get(key).filter(|_| !claims.contains_key(key)) {
-                        let moved = under_an_alias(&planned.plan, (balancer, &id.pool), index);
-                        entries.retain(|address, _| !moved.contains(address));
-                    }
-                }
                 let present = Now {
                     index,
                     polls,
@@ -222,7 +219,10 @@ impl Registrations {
         ledger.announce_failures(id, desk);
         let due = ledger.save_due();
         if !ledger.in_doubt {
-            let is_due = due.is_some_and(|time| desk.has_come(time));
+            // Its own new addresses go first, so two ledgers never wait for each other.
+            let held = waits_for_heir && !ledger.has_new();
+            let earliest = held.then(|| after(desk.now, HEIR_RECHECK));
+            let is_due = due.is_some() && due.max(earliest).is_some_and(|time| desk.has_come(time));
             desk.offer(is_due.then(|| Write::Record {
                 id: id.clone(),
                 record: ledger.record.clone(),
@@ -243,118 +243,5 @@ impl Registrations {
         {
             self.ledgers.remove(id);
         }
-    }
-}
-
-impl Ledger {
-    fn set_saved(&mut self, record: Record, version: Option<u64>) {
-        self.recorded = record.entries().map(|entry| entry.1).collect();
-        self.saved = (record, version);
-    }
-
-    /// The gates say only that the pool does not list their pods, which points at the balancer.
-    fn announce_failures(&mut self, id: &PoolId, desk: &mut Desk<'_>) {
-        let (count, announced) = &mut self.failures;
-        if *count < FAILURES_TO_ANNOUNCE || std::mem::replace(announced, true) {
-            return;
-        }
-        let catalog = &desk.index.catalog;
-        for service in self.services.iter().filter_map(|key| catalog.service(key)) {
-            let note = format!(
-                "no new pod is registered in pool {} of Balancer {}, because readygate cannot store the pool's record; its log has the cause",
-                id.pool, id.balancer
-            );
-            let (key, uid) = (&service.key, service.uid.clone());
-            desk.announce(Event::warning::<Service>(key, uid, "RecordNotSaved", note));
-        }
-    }
-
-    /// The live reads to make before an inherited record may become `next`, if that loses it any target.
-    fn doubts(&self, next: &Record, index: &Index) -> Option<Write> {
-        let staying = self.inherited.then(|| next.staying())?;
-        let entries = self.record.entries();
-        let lost = entries.filter(|(_, address, entry)| {
-            entry.stage != Stage::Leaving && !staying.contains(address)
-        });
-        let (pods, services): (BTreeSet<Key>, BTreeSet<Key>) = lost
-            .map(|(service, _, entry)| (service.sibling(entry.pod.clone()), service.clone()))
-            .unzip();
-        (!pods.is_empty()).then(|| Write::Verify(freshness::beliefs(index, pods, services)))
-    }
-
-    /// When the record should be stored. Each write carries all of it, so a large one is written less
-    /// often; and only a new address has anything waiting for it.
-    fn save_due(&self) -> Option<Timestamp> {
-        let has_new = self.record.entries().any(|(_, address, entry)| {
-            entry.stage != Stage::Leaving && !self.recorded.contains(&address)
-        });
-        let gap = Duration::from_millis(self.recorded.len() as u64 * if has_new { 1 } else { 20 });
-        (has_new || self.record != self.saved.0).then(|| {
-            self.written
-                .map_or(Timestamp::MIN, |written| after(written, gap))
-        })
-    }
-
-    fn order(&mut self, present: &Now<'_>) -> Option<Order> {
-        let all: BTreeSet<SocketAddr> = self.record.entries().map(|entry| entry.1).collect();
-        let staying = self.record.staying();
-        self.recorded.retain(|address| all.contains(address));
-        self.proven = staying
-            .iter()
-            .copied()
-            .filter(|address| self.proven.contains(address) || present.is_healthy(*address))
-            .collect();
-
-        let mut order = Order {
-            leave: &all - &staying,
-            ..Order::default()
-        };
-        for (service, address, entry) in self.record.entries() {
-            if staying.contains(&address) && self.recorded.contains(&address) {
-                let is_ready = present
-                    .pod(&service.sibling(entry.pod.clone()))
-                    .is_some_and(|pod| pod.ready);
-                order.join.insert(
-                    address,
-                    if is_ready && self.proven.contains(&address) {
-                        Joining::Serving
-                    } else {
-                        Joining::New
-                    },
-                );
-            }
-        }
-        (order != Order::default()).then_some(order)
-    }
-}
-
-struct Now<'a> {
-    index: &'a Index,
-    polls: &'a Polls,
-    poll: &'a PollId,
-    balancer: &'a Balancer,
-}
-
-impl Present for Now<'_> {
-    fn pod(&self, key: &Key) -> Option<&Pod> {
-        self.index.pod(key).map(|pod| &**pod)
-    }
-
-    fn is_stranded(&self, pod: &Pod) -> bool {
-        self.index.is_stranded(pod)
-    }
-
-    fn is_healthy(&self, address: SocketAddr) -> bool {
-        let question = Question {
-            pool: "",
-            address,
-            since: Timestamp::MIN,
-            min_instances: self.balancer.spec.min_instances,
-        };
-        Verdict::of(self.polls.readings(self.poll), question).is_good()
-    }
-
-    fn is_removed(&self, address: SocketAddr) -> bool {
-        self.polls.has_removed(self.poll, address)
     }
 }

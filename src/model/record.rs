@@ -115,6 +115,20 @@ impl Record {
         }
     }
 
+    /// Takes out the addresses that a Service still wants in the pool.
+    pub fn take_staying(&mut self, service: &Key) -> Record {
+        let entries = self.0.get_mut(service).into_iter();
+        let staying: BTreeMap<_, _> = entries
+            .flat_map(|entries| entries.extract_if(.., |_, entry| entry.stage != Stage::Leaving))
+            .collect();
+        Record(
+            (!staying.is_empty())
+                .then(|| (service.clone(), staying))
+                .into_iter()
+                .collect(),
+        )
+    }
+
     /// The record as it should be now.
     pub fn advance(
         &self,

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 use crate::balancer::{Joining, Order};
 use crate::model::listing::Failure;
@@ -199,4 +201,34 @@ fn a_record_that_stays_unwritable_gets_one_event() {
             .filter(|reason| **reason == "RecordNotSaved");
         assert_eq!(events.count(), usize::from(failures >= 5));
     }
+}
+
+#[test]
+fn targets_pass_to_an_alias_with_their_overlap_and_are_in_a_stored_record_throughout() {
+    let (mut rig, _) = registered(pod(1));
+    let green = json!({"app": "green"});
+    rig.pod(&with(pod(2), json!({"metadata": {"labels": green}})));
+    let twin = with(balancer(), json!({"metadata": {"name": "twin"}}));
+    rig.change(Change::Balancer(
+        Key::new("", "twin"),
+        Some(read::<Balancer>(&twin)),
+    ));
+    let moved = with(
+        service("web", &[("balancer", "twin")]),
+        json!({"spec": {"selector": green}}),
+    );
+    rig.change(Change::Service(key("web"), Some(read::<Service>(&moved))));
+    rig.pass(5);
+    assert_eq!((order(&rig), being_saved(&rig)), (Order::default(), None));
+
+    let heir = Subject::Pool(PoolId {
+        balancer: "twin".into(),
+        ..pool()
+    });
+    let Some(Write::Record { record, .. }) = rig.write(&heir).cloned() else {
+        panic!("the heir saves nothing")
+    };
+    assert_eq!(record.staying(), [address(1), address(2)].into());
+    rig.finish(heir, Outcome::RecordSaved(record, Some(1)));
+    assert_eq!(save(&mut rig), Record::default());
 }
