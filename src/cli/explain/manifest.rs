@@ -99,14 +99,27 @@ impl Manifests {
     }
 }
 
+const READ_KINDS: [&str; 12] = [
+    "Service",
+    "Namespace",
+    "Balancer",
+    "Pod",
+    "ReplicationController",
+    "Deployment",
+    "DaemonSet",
+    "ReplicaSet",
+    "StatefulSet",
+    "Job",
+    "CronJob",
+    "Rollout",
+];
+
 /// A kind that is passed over for a slip would change the answer for every pod.
 fn is_misspelt(kind: &str) -> bool {
     let resembles = |known: &&str| *known != kind && known.eq_ignore_ascii_case(kind);
     !kind.starts_with(|c: char| c.is_ascii_uppercase())
         || !kind.chars().all(|c| c.is_ascii_alphanumeric())
-        || ["Service", "Namespace", "Balancer", "Pod"]
-            .iter()
-            .any(resembles)
+        || READ_KINDS.iter().any(resembles)
 }
 
 /// A part of a manifest as JSON with one value a line, so that an error's line leads back to the file's.

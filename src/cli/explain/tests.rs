@@ -234,7 +234,14 @@ fn an_unquoted_value_is_read_as_written_with_a_warning() {
 fn an_error_names_the_file_the_line_and_the_cause() {
     let latin1 = [SERVICE.as_bytes(), b"# caf\xe9\n"].concat();
     let bad_json = "{\"apiVersion\": \"v1\", \"kind\": \"Service\",\n\"metadata\": {\"name\": \"a\"},\n\"spec\": {\"ports\": 80}}";
-    let cases: [(Vec<u8>, &str, &str); 15] = [
+    let cases: [(Vec<u8>, &str, &str); 16] = [
+        (
+            app()
+                .replace("kind: Deployment", "kind: Statefulset")
+                .into(),
+            "12",
+            "no kind \"Statefulset\"",
+        ),
         (
             app().replace("kind: Service", "kind: SERVICE").into(),
             "1",
