@@ -7,7 +7,6 @@ use std::thread;
 use std::time::Duration;
 
 use super::lab::unique_port;
-use super::wait::wait_until;
 
 #[derive(Default)]
 struct State {
@@ -17,12 +16,21 @@ struct State {
     sent: Vec<u8>,
     /// Each connection's latest request line.
     requests: Vec<String>,
+    /// The resource whose watches are stalled.
+    watches: Option<&'static str>,
     stalled: Vec<usize>,
     /// What the next request to stall must contain.
     trap: Option<&'static str>,
 }
 
 impl State {
+    fn holds(&self, connection: usize) -> bool {
+        let line = &self.requests[connection];
+        let is_watch_of =
+            |resource| line.contains(&format!("/{resource}?")) && line.contains("watch=true");
+        self.stalled.contains(&connection) || self.watches.is_some_and(is_watch_of)
+    }
+
     fn note(&mut self, connection: usize, bytes: &[u8]) {
         self.sent.extend(bytes);
         let text = String::from_utf8_lossy(bytes);
@@ -65,7 +73,7 @@ impl Relay {
                     let (number, up, down) = (state.requests.len(), shared.clone(), shared.clone());
                     state.requests.push(String::new());
                     pump(copy(&server), copy(&client), move |_| {
-                        while down.lock().unwrap().stalled.contains(&number) {
+                        while down.lock().unwrap().holds(number) {
                             thread::sleep(Duration::from_millis(20));
                         }
                     });
@@ -87,19 +95,9 @@ impl Relay {
         self.set_cut(false);
     }
 
-    /// Holds back what the server sends to the open watches of this resource, until `resume`.
-    #[track_caller]
-    pub fn stall_watch(&self, resource: &str) {
-        let is_watch =
-            |line: &str| line.contains(&format!("/{resource}?")) && line.contains("watch=true");
-        wait_until("the watch", || {
-            let State {
-                requests, stalled, ..
-            } = &mut *self.state.lock().unwrap();
-            let before = stalled.len();
-            stalled.extend((0..requests.len()).filter(|number| is_watch(&requests[*number])));
-            stalled.len() > before
-        });
+    /// Holds back what the server sends to watches of this resource, until `resume`.
+    pub fn stall_watch(&self, resource: &'static str) {
+        self.state.lock().unwrap().watches = Some(resource);
     }
 
     /// Holds back the answer to the next request with these words in its first line, until `resume`.
@@ -108,7 +106,9 @@ impl Relay {
     }
 
     pub fn resume(&self) {
-        self.state.lock().unwrap().stalled.clear();
+        let mut state = self.state.lock().unwrap();
+        state.watches = None;
+        state.stalled.clear();
     }
 
     fn set_cut(&self, cut: bool) {
