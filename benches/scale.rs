@@ -13,6 +13,8 @@ use crate::support::{seconds, wait_until};
 use crate::webhook::{self, FLOOR, Floor, Webhook};
 
 const STARTS: usize = 3;
+/// Below this, the steps between the sizes are no larger than the drift.
+const PODS_FOR_A_SLOPE: usize = 10_000;
 
 pub fn start(stage: &mut Stage) -> Vec<Figure> {
     let sizes = [stage.full / 10, stage.full / 2, stage.full];
@@ -28,9 +30,13 @@ pub fn start(stage: &mut Stage) -> Vec<Figure> {
     let growth = |what: &str, unit, column: usize| {
         let values = runs.map(|run| run[column]);
         let slope = |to: usize| (values[to] - values[to - 1]) / (sizes[to] - sizes[to - 1]) as f64;
-        // Linear growth gives 1 and quadratic growth 2.5, whatever a start costs with no pods.
         let title = format!("{what}, with {services} Services");
-        Figure::new(title, unit, labels.iter().zip(values)).goal(
+        let figure = Figure::new(title, unit, labels.iter().zip(values));
+        if sizes[2] < PODS_FOR_A_SLOPE {
+            return figure;
+        }
+        // Linear growth gives 1 and quadratic growth 2.5, whatever a start costs with no pods.
+        figure.goal(
             slope(2) / slope(1),
             1.75,
             "times as much for a pod in the second step as in the first",
@@ -88,7 +94,8 @@ pub fn relist(stage: &mut Stage) -> Vec<Figure> {
     let peak = [(READYGATE, meter::peak(readygate.pid))];
     vec![
         latency("p99", 99).ratio(READYGATE, FLOOR, 3.0),
-        latency("the slowest", 100),
+        // The next review waits for the last, so a stall is one sample, and only this shows it.
+        latency("the slowest", 100).limit(READYGATE, 200.0),
         Figure::new("Peak memory after the relist", "MiB", peak),
     ]
 }

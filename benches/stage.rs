@@ -5,6 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use crate::client::{self, Client};
 use crate::fixture::{self, CHECKOUT, NAMESPACE, PODS_ON_A_NODE};
@@ -84,11 +86,17 @@ impl Stage {
     pub fn readygate(&mut self) -> &Replica {
         self.replica.get_or_insert_with(|| {
             api::apply("", &fixture::namespace(true));
-            let replica = self.install.start();
-            wait_until("readygate to lead", || {
-                http::get(replica.admin, "/metrics")
-                    .is_ok_and(|reply| reply.body.contains("\nreadygate_leader 1\n"))
-            });
+            let replica = self.install.spawn(self.install.webhook, |serve| serve);
+            // The usual waits look too seldom to time a start.
+            let deadline = Instant::now() + wait::PATIENCE;
+            while replica.ask("/readyz").0 != 200 || !replica.leads() {
+                assert!(
+                    Instant::now() < deadline,
+                    "readygate did not start: {}",
+                    replica.process.log()
+                );
+                sleep(Duration::from_millis(20));
+            }
             replica
         })
     }
