@@ -28,6 +28,11 @@ struct Operation<T> {
     value: Option<T>,
 }
 
+/// A problem as the webhook words it.
+pub fn as_warning(problem: &str) -> String {
+    one_line(problem, 500)
+}
+
 impl Changes {
     /// It also overwrites a field, and needs only its parent to exist.
     pub fn add<const N: usize>(&mut self, tokens: [&str; N], value: impl Serialize) {
@@ -56,7 +61,7 @@ impl Changes {
 
     /// The API server drops a warning that has a control character.
     pub fn warn(&mut self, warning: &str) {
-        self.warnings.push(one_line(warning, 500));
+        self.warnings.push(as_warning(warning));
     }
 
     /// The patch, if there is one, and the warnings.

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use self::changes::Changes;
+pub(crate) use self::changes::as_warning;
+pub(crate) use self::pod::DEFAULT_GRACE;
 use crate::model::catalog::Catalog;
 use crate::wire::json::{Text, or_default};
 

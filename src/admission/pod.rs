@@ -11,7 +11,7 @@ use crate::wire::json::{Metadata, ReadinessGate, Text, or_default};
 
 const GRACE: [&str; 2] = ["spec", "terminationGracePeriodSeconds"];
 /// Kubernetes' default `terminationGracePeriodSeconds`.
-const DEFAULT_GRACE: i64 = 30;
+pub const DEFAULT_GRACE: i64 = 30;
 /// Kubernetes' limit on the size of an object's annotations.
 const ANNOTATION_BYTES: usize = 256 * 1024;
 

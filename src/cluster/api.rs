@@ -64,7 +64,7 @@ pub struct Api {
     fence: Option<Fence>,
 }
 
-pub(super) fn api_resource(resource: Resource) -> ApiResource {
+pub fn api_resource(resource: Resource) -> ApiResource {
     let kind = GroupVersionKind::gvk(resource.group, resource.version, resource.kind);
     ApiResource::from_gvk_with_plural(&kind, resource.plural)
 }

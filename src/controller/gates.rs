@@ -1,7 +1,6 @@
 //! Follows each pod that has a closed gate: asks its pools, runs the rules, and offers the write.
 
 use std::collections::{BTreeMap, HashMap};
-
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -18,10 +17,9 @@ use crate::cluster::index::{Index, Links};
 use crate::cluster::write::Write;
 use crate::model::gate::{self, Decision, Facts, Reason, Stopwatch};
 use crate::model::key::{Key, Name};
+use crate::model::names;
 use crate::model::pacing::Pace;
 use crate::model::pod::{Gate, Pod};
-
-use crate::model::names;
 use crate::model::verdict::Finding;
 
 const NUDGE_INTERVAL: Duration = Duration::from_secs(5);

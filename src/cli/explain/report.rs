@@ -17,7 +17,7 @@ use crate::install::NAME;
 use crate::model::balancer::Balancer;
 use crate::model::catalog::{Catalog, Cloud};
 use crate::model::key::{Key, Name};
-use crate::model::names::{self, ARGO_HASH, INJECT, one_line};
+use crate::model::names::{self, ARGO_HASH, INJECT};
 use crate::model::plan::{Missing, Plan};
 use crate::model::pod::Pod;
 use crate::model::service::{Namespace, Service};
@@ -204,7 +204,7 @@ impl Report {
             }
             Some(Missing::DefaultPool) | None => return,
         });
-        warnings.retain(|warning| *warning != one_line(&fault.message, 500));
+        warnings.retain(|warning| *warning != admission::as_warning(&fault.message));
     }
 }
 
@@ -374,7 +374,7 @@ impl Drain {
             // A template that was copied from a pod may have had its period raised already.
             grace_period_seconds: after["terminationGracePeriodSeconds"]
                 .as_i64()
-                .unwrap_or(30),
+                .unwrap_or(admission::DEFAULT_GRACE),
         })
     }
 }

@@ -226,31 +226,29 @@ pub fn install_trouble(has_webhook: bool, lease: &LeaseSpec, now: Timestamp) -> 
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
     use serde_json::{Value, json};
 
     use super::*;
     use crate::cluster::index::Change;
+    use crate::fixtures::read;
     use crate::model::service::{Namespace, Service};
-    use crate::wire::Wire;
 
     fn index(label: &str, balancer: &str, pods: &[Value]) -> Index {
         let mut index = Index::new("readygate");
         let namespace = json!({"metadata": {"name": "shop", "labels": {names::INJECT: label}}});
-        let new = Arc::new(Namespace::decode(&namespace.to_string()).unwrap());
+        let new = read::<Namespace>(&namespace);
         index.apply(Change::Namespace(new.key.clone(), Some(new)));
         for (name, balancer) in [("web", balancer), ("plain", "none")] {
             let service = json!({
                 "metadata": {"namespace": "shop", "name": name, "annotations": {"readygate.io/balancer": balancer}},
                 "spec": {"selector": {"app": name}, "ports": [{"port": 80}]},
             });
-            let new = Arc::new(Service::decode(&service.to_string()).unwrap());
+            let new = read::<Service>(&service);
             index.apply(Change::Service(new.key.clone(), Some(new)));
         }
         for pod in pods {
-            let new = Arc::new(Pod::decode(&pod.to_string()).unwrap());
+            let new = read::<Pod>(pod);
             index.apply(Change::Pod(new.key.clone(), Some(new)));
         }
         index

@@ -10,6 +10,7 @@ use kube::{Api, Client};
 use serde_json::Value;
 
 use crate::cli::live::call;
+use crate::cluster::api::api_resource;
 use crate::install::NAME;
 use crate::model::key::Key;
 use crate::wire::Resource;
@@ -28,8 +29,8 @@ impl Object {
     }
 
     pub fn of_resource(resource: Resource, key: Key) -> Self {
-        let api_version = format!("{}/{}", resource.group, resource.version);
-        Self::new(&api_version, resource.kind, key)
+        let resource = api_resource(resource);
+        Self { resource, key }
     }
 
     pub fn of_manifest(manifest: &Value) -> Self {
