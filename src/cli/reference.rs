@@ -32,29 +32,24 @@ fn the_command_reference_is_current() {
     );
 }
 
-/// A reason is a string of capitalised words, and these are the files that write one.
+/// A reason is a string of capitalised words, and the controller and these files write one.
 #[test]
 fn every_reason_has_its_entry_in_troubleshooting() {
     let page = fs::read_to_string(path("docs/troubleshooting.md")).unwrap();
     let mut reasons = 0;
-    for file in [
-        "model/gate.rs",
-        "controller/gates.rs",
-        "controller/groups.rs",
-        "controller/reachable.rs",
-        "controller/registrations.rs",
-        "controller/services.rs",
-        "cluster/groups.rs",
-        "cluster/write.rs",
-    ] {
-        let code = fs::read_to_string(path("src").join(file)).unwrap();
+    let controller = fs::read_dir(path("src/controller")).unwrap();
+    let controller = controller.map(|entry| entry.unwrap().path());
+    let others = ["model/gate.rs", "cluster/groups.rs", "cluster/write.rs"];
+    let others = others.map(|file| path("src").join(file));
+    for file in controller.filter(|file| file.is_file()).chain(others) {
+        let code = fs::read_to_string(&file).unwrap();
         let code = code.split("#[cfg(test)]").next().unwrap();
         for word in code.split('"').filter(|word| {
             word.starts_with(|c: char| c.is_ascii_uppercase())
                 && word.chars().all(|c| c.is_ascii_alphabetic())
-                && !["True", "False", "Pod"].contains(word)
+                && !["True", "False", "Pod", "Secret"].contains(word)
         }) {
-            assert!(page.contains(&format!("`{word}`")), "{word}, of {file}");
+            assert!(page.contains(&format!("`{word}`")), "{word}, of {file:?}");
             reasons += 1;
         }
     }
