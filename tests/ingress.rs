@@ -60,6 +60,7 @@ fn while_traefik_is_stopped_new_pods_stay_closed_and_say_why() {
     traefik.start("1s");
     route_through(&ns, &[&traefik], &[]);
     ns.run_pod(&member("old"));
+    ns.wait_for_gate("old", "web", "Healthy");
     ns.wait_for_pod("old", "Ready", Pod::is_ready);
 
     traefik.stop();

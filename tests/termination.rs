@@ -34,13 +34,14 @@ fn apply_budget(ns: &Namespace, min_available: u32, allowed: u32) {
 }
 
 /// Runs a scenario under load from two HAProxys, each with its own Service for the same pods.
-/// readygate fills one. The other has a late registrar, so only the drain saves its requests.
+/// readygate fills one, whose tally is returned. The other has a late registrar, so only the drain
+/// saves its requests.
 fn assert_none_lost(
     ns: &Namespace,
     workload: &Workload,
     controller: Value,
     scenario: impl FnOnce(),
-) {
+) -> load::Tally {
     let pool = WebPool::with_service(ns, "5s");
     let late = Haproxy::start(&[&pool.name]);
     let observer = ns.named_balancer(&format!("{}-late", ns.name), late.spec("Observe"));
@@ -67,10 +68,9 @@ fn assert_none_lost(
         let loads = [pool.load(), Load::start(late.frontend(&pool.name))];
         scenario();
         pool.wait_for_exactly(&ns.pods("app=web"));
-        for load in loads {
-            load.assert_none_lost();
-        }
-    });
+        let [registered, _] = loads.map(Load::assert_none_lost);
+        registered
+    })
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_scale_down_a_deletion_and_an_eviction_lose_nothing() {
     let lab = Lab::shared();
     let ns = lab.namespace("leave");
     let web = Workload::new("web").replicas(3);
-    assert_none_lost(&ns, &web, web.deployment(), || {
+    let tally = assert_none_lost(&ns, &web, web.deployment(), || {
         ns.kubectl(&["scale", "deployment/web", "--replicas=2"])
             .ok();
         let pods = ns.wait_for_ready("app=web", 2);
@@ -91,6 +91,7 @@ fn a_scale_down_a_deletion_and_an_eviction_lose_nothing() {
         assert_eq!(evict(&ns, &pods[0], "").status, 201);
         ns.wait_for_ready("app=web", 2);
     });
+    assert_eq!(tally.answered_by.len(), 5);
 }
 
 #[test]
