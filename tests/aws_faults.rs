@@ -22,7 +22,7 @@ fn each_cause_is_named_and_recovery_needs_no_restart() {
         node.pod(name, name, address(n));
     }
     let says = |name, reason, words| {
-        let gate = wait_for_words(&ns, (name, name), reason, words);
+        let gate = ns.wait_for_words(name, name, reason, words);
         assert!(
             !gate.open && !gate.message.contains("request-7"),
             "{gate:?}"
@@ -84,7 +84,7 @@ fn each_cause_is_named_and_recovery_needs_no_restart() {
     aws.object(|call| (call.group == "slow").then_some(Reply::Trickle));
     default_endpoint.object(|_| None);
     let unknown = "target group web does not exist";
-    wait_for_words(&ns, ("web", "web"), "Misconfigured", unknown);
+    ns.wait_for_words("web", "web", "Misconfigured", unknown);
     wait_for_status("web", "True", &[unknown]);
     says(
         "slow",

@@ -37,7 +37,7 @@ fn each_target_state_gives_its_reason() {
         node.pod("web", &format!("web-{n}"), address(n));
     }
     for (([.., description], reason), n) in STATES.iter().zip(1..) {
-        let gate = wait_for_words(&ns, ("web", &format!("web-{n}")), reason, description);
+        let gate = ns.wait_for_words(&format!("web-{n}"), "web", reason, description);
         assert_eq!(gate.open, matches!(*reason, "Healthy" | "NotHealthChecked"));
     }
     let calls = aws.account().calls.clone();
@@ -68,7 +68,7 @@ fn bindings_name_the_pools_as_they_come_and_go() {
 
     // readygate started before the AWS controller was installed.
     node.pod("web", "early", address(1));
-    wait_for_words(&ns, ("web", "early"), "Misconfigured", "TargetGroupBinding");
+    ns.wait_for_words("early", "web", "Misconfigured", "TargetGroupBinding");
     define(&ns, "elbv2.k8s.aws", "TargetGroupBinding");
     let created = ns.apply(&binding("web", "web", &aws.create_group("blue"), "ip"));
     let bindings = ns.watch("targetgroupbindings");
@@ -87,7 +87,7 @@ fn bindings_name_the_pools_as_they_come_and_go() {
         "instance",
     ));
     node.pod("nodes", "nodes", address(2));
-    wait_for_words(&ns, ("nodes", "nodes"), "Misconfigured", "instance targets");
+    ns.wait_for_words("nodes", "nodes", "Misconfigured", "instance targets");
 
     // A binding that is deleted, and never comes back.
     aws.set("doomed", address(3), INITIAL);
@@ -99,12 +99,7 @@ fn bindings_name_the_pools_as_they_come_and_go() {
         "ip",
     ));
     node.pod("doomed", "doomed", address(3));
-    wait_for_words(
-        &ns,
-        ("doomed", "doomed"),
-        "Waiting",
-        "InitialHealthChecking",
-    );
+    ns.wait_for_words("doomed", "doomed", "Waiting", "InitialHealthChecking");
     ns.delete("targetgroupbindings", "doomed");
 
     // The AWS controller sleeps until it is nudged.
@@ -140,11 +135,11 @@ fn bindings_name_the_pools_as_they_come_and_go() {
     // A binding that is replaced while a pod waits.
     aws.set("blue", address(4), INITIAL);
     node.pod("web", "late", address(4));
-    wait_for_words(&ns, ("web", "late"), "Waiting", "InitialHealthChecking");
+    ns.wait_for_words("late", "web", "Waiting", "InitialHealthChecking");
     ns.delete("targetgroupbindings", "web");
     aws.set("green", address(4), HEALTHY);
     ns.apply(&binding("web-2", "web", &aws.create_group("green"), "ip"));
-    wait_for_words(&ns, ("web", "late"), "Healthy", "targetgroup/green/");
+    ns.wait_for_words("late", "web", "Healthy", "targetgroup/green/");
 
     assert!(ns.wait_for_gate("doomed", "doomed", "Released").open);
     assert_eq!(other.pod("web").gate("web").unwrap().reason, "Waiting");

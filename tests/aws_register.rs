@@ -83,7 +83,7 @@ fn writes_are_batched_and_a_refused_target_stops_no_other() {
     }
     ns.wait_for_gate("web-8", "web", "Misconfigured");
     ns.balancer(json!({"mode": "Register", "aws": {"region": "eu-west-1"}}));
-    wait_for_words(&ns, ("web", "web-2"), "NotRegistered", "InvalidTarget");
+    ns.wait_for_words("web-2", "web", "NotRegistered", "InvalidTarget");
     assert_eq!(aws.calls("RegisterTargets")[0].targets.len(), 8);
     for n in (1..=8).filter(|n| address(*n) != invalid) {
         assert_eq!(aws.health("web", address(n)), Some(INITIAL), "web-{n}");

@@ -47,7 +47,7 @@ fn a_named_group_is_read_in_every_zone_page_and_family() {
         node.pod("web", &format!("web-{n}"), address(n));
     }
     for ((reason, words), n) in expected.into_iter().zip(1..) {
-        wait_for_words(&ns, ("web", &format!("web-{n}")), reason, words);
+        ns.wait_for_words(&format!("web-{n}"), "web", reason, words);
     }
 
     // One zone goes down, and its pod is replaced in a zone that the cluster did not have.
@@ -59,7 +59,7 @@ fn a_named_group_is_read_in_every_zone_page_and_family() {
         [endpoint(address(7), &["HEALTHY"])],
     );
     ns.wait_for_gate("web-7", "web", "Healthy");
-    wait_for_words(&ns, ("web", "web-6"), "Waiting", "zone europe-west1-d");
+    ns.wait_for_words("web-6", "web", "Waiting", "zone europe-west1-d");
     let requests = google.server.requests();
     assert!(
         requests
@@ -94,16 +94,16 @@ fn groups_are_discovered_from_what_gke_reports() {
     );
     report("of-another-team", &["us-east1-c"]);
     node.pod("web", "standalone", address(1));
-    wait_for_words(&ns, ("web", "standalone"), "Misconfigured", "not allowed");
+    ns.wait_for_words("standalone", "web", "Misconfigured", "not allowed");
     report(&standalone, &["us-east1-c?other-project"]);
-    wait_for_words(
-        &ns,
-        ("web", "standalone"),
+    ns.wait_for_words(
+        "standalone",
+        "web",
         "Misconfigured",
         "named like us-central1-a",
     );
     report(&standalone, &["us-east1-b", "us-east1-c"]);
-    wait_for_words(&ns, ("web", "standalone"), "Healthy", &standalone);
+    ns.wait_for_words("standalone", "web", "Healthy", &standalone);
 
     // An Ingress's group, once that resource is there.
     let name = "k8s1-0a1b2c3d-api-80-4e5f6a7b";
@@ -128,7 +128,7 @@ fn groups_are_discovered_from_what_gke_reports() {
     node.pod("api", "api", address(2));
     ns.wait_for_gate("api", "api", "NotRegistered");
     report(&["us-east1-b", "us-east1-d"]);
-    wait_for_words(&ns, ("api", "api"), "Healthy", name);
+    ns.wait_for_words("api", "api", "Healthy", name);
 
     // The nodes of a second subnet have groups of another name, which must be allowed too.
     for name in ["k8s1-subnet", "foreign"] {
@@ -136,7 +136,7 @@ fn groups_are_discovered_from_what_gke_reports() {
     }
     node.pod("api", "subnet", address(3));
     report(&["us-east1-b", "us-east1-b foreign"]);
-    wait_for_words(&ns, ("api", "subnet"), "Misconfigured", "not allowed");
+    ns.wait_for_words("subnet", "api", "Misconfigured", "not allowed");
     report(&["us-east1-b", "us-east1-b k8s1-subnet"]);
     ns.wait_for_gate("subnet", "api", "Healthy");
 
@@ -145,7 +145,7 @@ fn groups_are_discovered_from_what_gke_reports() {
     ns.wait_for_gate("portless", "api", "NotRegistered");
     let ports = json!([{"name": "http", "port": 80, "targetPort": "absent"}, {"name": "metrics", "port": 90}]);
     ns.patch("services", "api", json!({"spec": {"ports": ports}}));
-    wait_for_words(&ns, ("api", "portless"), "Released", "has no port");
+    ns.wait_for_words("portless", "api", "Released", "has no port");
 
     let requests = google.server.requests();
     assert!(
@@ -182,7 +182,7 @@ fn late_health_holds_a_gate_and_no_health_check_does_not() {
     }
     let is_open = |name: &str| ns.pod(name).gate(name).is_some_and(|gate| gate.open);
 
-    wait_for_words(&ns, ("late", "late"), "Waiting", "no backend service");
+    ns.wait_for_words("late", "late", "Waiting", "no backend service");
     stays("the gate is closed", seconds(30), || !is_open("late"));
     google.set("us-east1-b", "late", [endpoint(address(2), &["HEALTHY"])]);
     ns.wait_for_gate("late", "late", "Healthy");
@@ -242,7 +242,7 @@ fn a_bad_reply_is_never_a_verdict() {
         node.pod(name, name, address(1));
     }
     for (name, _, words) in &cases {
-        wait_for_words(&ns, (name, name), "BalancerUnreachable", words);
+        ns.wait_for_words(name, name, "BalancerUnreachable", words);
     }
     assert!(elsewhere.server.requests().is_empty());
 }
@@ -281,7 +281,7 @@ fn each_cause_is_named_and_recovery_needs_no_restart() {
     ns.apply(&service("web", &[("balancer", &balancer), ("pool", "web")]));
     node.pod("web", "web", address(1));
     let says = |words| {
-        wait_for_words(&ns, ("web", "web"), "BalancerUnreachable", words);
+        ns.wait_for_words("web", "web", "BalancerUnreachable", words);
         wait_for_status(&balancer, "False", &[words]);
     };
 
@@ -300,7 +300,7 @@ fn each_cause_is_named_and_recovery_needs_no_restart() {
 
     google.object(authorize);
     let unknown = "network endpoint group web was not found";
-    wait_for_words(&ns, ("web", "web"), "Misconfigured", unknown);
+    ns.wait_for_words("web", "web", "Misconfigured", unknown);
     wait_for_status(&balancer, "True", &[unknown]);
 
     google.set("us-east1-b", "web", [endpoint(address(1), &["HEALTHY"])]);

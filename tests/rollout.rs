@@ -100,7 +100,7 @@ fn a_pod_that_is_never_healthy_holds_its_rollout_and_says_why() {
     ns.apply(&web().unhealthy().label("version", "broken").deployment());
     let new = wait_for("a new pod", || ns.pods("version=broken").pop());
     // The first check may come before the server listens.
-    let gate = cloud::wait_for_words(&ns, ("web", new.name()), "Unhealthy", "404");
+    let gate = ns.wait_for_words(new.name(), "web", "Unhealthy", "404");
     assert!(!gate.open && gate.message.contains(&pool.name), "{gate:?}");
 
     let describe = || ns.kubectl(&["describe", "pod", new.name()]).ok().stdout;

@@ -1,7 +1,5 @@
 //! `readygate status`, and kubectl's conventions, which the other commands share with it.
 
-use std::fs;
-
 use crate::support::commands::{kubeconfig_of, row, with_closed_output};
 use crate::support::*;
 
@@ -121,13 +119,8 @@ fn status_says_what_holds_a_pod_even_to_a_user_who_may_only_view_the_namespace()
 #[test]
 fn a_cluster_that_cannot_be_used_is_an_error_that_says_why() {
     let _lab = Lab::shared();
-    let closed = lab::scratch_path("kubeconfig");
-    let config = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "a",
-        "clusters": [{"name": "a", "cluster": {"server": format!("http://127.0.0.1:{}", unique_port())}}],
-        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
-    });
-    fs::write(&closed, config.to_string()).unwrap();
+    let server = json!({"server": format!("http://127.0.0.1:{}", unique_port())});
+    let closed = faults::kubeconfig(server, json!({}));
     for (words, cause) in [
         (
             &["status", "-n", "absent"][..],

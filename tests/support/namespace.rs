@@ -179,10 +179,16 @@ impl<'lab> Namespace<'lab> {
     /// Waits until a pod's gate for a Service has this reason.
     #[track_caller]
     pub fn wait_for_gate(&self, pod: &str, service: &str, reason: &str) -> Condition {
-        let has_reason = |pod: &Pod| pod.gate(service).is_some_and(|gate| gate.reason == reason);
-        self.wait_for_pod(pod, reason, has_reason)
-            .gate(service)
-            .unwrap()
+        self.wait_for_words(pod, service, reason, "")
+    }
+
+    /// As `wait_for_gate`, and the message must have these words.
+    #[track_caller]
+    pub fn wait_for_words(&self, pod: &str, service: &str, reason: &str, words: &str) -> Condition {
+        let says = |gate: Condition| gate.reason == reason && gate.message.contains(words);
+        let accept = |pod: &Pod| pod.gate(service).is_some_and(says);
+        let pod = self.wait_for_pod(pod, &format!("{reason} {words}"), accept);
+        pod.gate(service).unwrap()
     }
 
     /// Waits until exactly `count` pods match, all Ready and none terminating.

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::lab::{Exclusive, repository, scratch_path};
+use super::lab::{Exclusive, scratch_path};
 use super::outside::Replica;
 use super::workload::PORT;
-use super::{Condition, Namespace, Pod, Workload, api, eventually};
+use super::{Namespace, Workload, api, eventually};
 
 /// A path among the pinned tools that `lab/install` fetched. Another version on `PATH` would not do.
 fn tool(path: &str) -> PathBuf {
@@ -114,20 +114,6 @@ pub fn address(number: u16) -> SocketAddr {
     SocketAddr::from(([10, 250, high, low], PORT))
 }
 
-/// Waits until the gate of `pod` for `service` has this reason, and says these words.
-#[track_caller]
-pub fn wait_for_words(
-    ns: &Namespace,
-    (service, pod): (&str, &str),
-    reason: &str,
-    words: &str,
-) -> Condition {
-    let says = |gate: Condition| gate.reason == reason && gate.message.contains(words);
-    let accept = |pod: &Pod| pod.gate(service).is_some_and(says);
-    let pod = ns.wait_for_pod(pod, &format!("{reason}: {words}"), accept);
-    pod.gate(service).unwrap()
-}
-
 /// Waits until a Balancer's `Reachable` condition has this status, and says all these words.
 #[track_caller]
 pub fn wait_for_status(balancer: &str, status: &str, words: &[&str]) {
@@ -148,8 +134,7 @@ pub fn wait_for_status(balancer: &str, status: &str, words: &[&str]) {
 
 /// Applies a file of `docs/examples`, with this namespace for `shop` and `change` merged into its Balancer.
 pub fn apply_example(ns: &Namespace, file: &str, change: &Value) {
-    let text = fs::read_to_string(repository().join("docs/examples").join(file)).unwrap();
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&text.replace("shop", &ns.name)).unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&ns.example(file, &[])).unwrap();
     for mut object in objects {
         if object["kind"] == "Balancer" {
             json_patch::merge(&mut object["spec"], change);
