@@ -1,60 +1,17 @@
-//! Tests on a real cluster, one module a behaviour. `lab/test` runs them.
+//! Tests on a real cluster: a folder for each feature, and a file for each behaviour. `lab/test` runs them.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod support;
 
-mod api_outage;
-mod aws_faults;
-mod aws_observe;
-mod aws_register;
-mod bad_reviews;
-mod balancer_faults;
-mod balancer_instances;
-mod balancer_schema;
-mod blue_green;
-mod certificates;
-mod chart;
-mod check;
-mod cluster_dns;
-mod dashboard;
-mod dead_nodes;
-mod early_endpoints;
-mod examples;
-mod explain;
-mod failover;
-mod gate_table;
-mod gcp;
-mod groups;
-mod haproxy_client;
-mod haproxy_connections;
-mod haproxy_setup;
+mod balancers;
+mod cli;
+mod drain;
+mod early;
+mod faults;
+mod gate;
+mod group;
 mod harness;
-mod hook_doubts;
-mod hook_drain;
-mod hook_pods;
-mod ingress;
-mod injection;
-mod ipv6;
-mod kubeconfig;
-mod large_objects;
-mod late_readiness;
-mod mistakes;
-mod neighbours;
-mod only_replica;
-mod probe;
-mod protect;
-mod records;
-mod release;
-mod released;
-mod required;
-mod rights;
-mod rollout;
-mod serving;
-mod shared_pools;
-mod slow_watches;
-mod status;
-mod termination;
-mod tolerance;
-mod uninstall;
-mod upgrade;
+mod install;
+mod pool;
+mod settings;

@@ -2,34 +2,25 @@
 
 #![allow(dead_code, unused_imports)]
 
-pub mod api;
+mod balancers;
 pub mod cloud;
+mod cluster;
 pub mod commands;
 pub mod drain;
 pub mod example;
 pub mod faults;
-pub mod haproxy;
-pub mod http;
-pub mod ingress;
 pub mod install;
-pub mod kubeconfig;
 pub mod lab;
-pub mod load;
 pub mod mistake;
-pub mod namespace;
 pub mod outside;
-pub mod paper;
-pub mod pod;
 pub mod process;
-pub mod registrar;
-pub mod relay;
-pub mod second_cluster;
-pub mod server;
-pub mod targets;
+mod traffic;
 mod turn;
 pub mod wait;
-pub mod watch;
-pub mod workload;
+
+pub use balancers::*;
+pub use cluster::*;
+pub use traffic::*;
 
 pub use haproxy::Haproxy;
 pub use lab::{Lab, NODE_IP, unique_address, unique_port};

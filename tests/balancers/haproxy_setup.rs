@@ -8,7 +8,7 @@ use std::process::Command;
 use readygate::balancer::Joining::{New, Serving};
 use readygate::model::listing::State;
 
-use crate::haproxy_client::{Client, NEVER, join, leave, unused};
+use super::haproxy_client::{Client, NEVER, join, leave, unused};
 use crate::support::lab::scratch_path;
 use crate::support::*;
 

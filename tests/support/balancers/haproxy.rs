@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::lab::{scratch_path, unique_address};
-use super::pod::Pod;
-use super::process::Process;
-use super::wait::{PATIENCE, eventually, seconds, wait_for, wait_until};
+use crate::support::lab::{scratch_path, unique_address};
+use crate::support::pod::Pod;
+use crate::support::process::Process;
+use crate::support::wait::{PATIENCE, eventually, seconds, wait_for, wait_until};
 
 /// Quick to rise, yet slow enough that a rollout without a gate outruns it.
 pub const SERVER_OPTIONS: &str = "check inter 500ms rise 3 fall 3";

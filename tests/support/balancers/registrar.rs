@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::wait::RaiseOnDrop;
-use super::{Haproxy, Namespace};
+use crate::support::wait::RaiseOnDrop;
+use crate::support::{Haproxy, Namespace};
 
 type Targets = BTreeMap<String, SocketAddr>;
 

@@ -6,11 +6,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::kubeconfig;
-use super::lab::{NODE_IP, setting, unique_address, unique_port};
-use super::outside::Outside;
-use super::process::{Output, Process, kubectl_with_input, readygate};
-use super::wait::wait_until;
+use crate::support::kubeconfig;
+use crate::support::lab::{NODE_IP, setting, unique_address, unique_port};
+use crate::support::outside::Outside;
+use crate::support::process::{Output, Process, kubectl_with_input, readygate};
+use crate::support::wait::wait_until;
 
 pub struct SecondCluster {
     pub administrator: PathBuf,

@@ -132,7 +132,8 @@ fn the_values_reach_their_objects_and_a_wrong_one_is_refused() {
         chart["ServiceMonitor/readygate"]["spec"]["endpoints"][0]["port"],
         "admin"
     );
-    let alerts: Value = serde_saphyr::from_str(include_str!("../monitoring/alerts.yaml")).unwrap();
+    let alerts: Value =
+        serde_saphyr::from_str(include_str!("../../monitoring/alerts.yaml")).unwrap();
     assert_eq!(chart["PrometheusRule/readygate"]["spec"], alerts);
     assert!(
         chart

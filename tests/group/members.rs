@@ -389,7 +389,7 @@ fn the_documented_stateful_set_becomes_ready_and_serves_from_its_leader() {
     let lab = Lab::shared();
     let ns = lab.namespace("example");
     ns.wait_for_injection(&member("a", 1));
-    let example = include_str!("../docs/examples/group-statefulset.yaml");
+    let example = include_str!("../../docs/examples/group-statefulset.yaml");
     ns.kubectl_apply(&example.replace("busybox:1", workload::IMAGE))
         .ok();
     assert!(

@@ -10,7 +10,7 @@ use readygate::balancer::Joining::Serving;
 use readygate::balancer::{Answer, Call, Order};
 use readygate::model::listing::Failure;
 
-use crate::haproxy_client::{Client, NEVER, join, leave, pool, unused};
+use super::haproxy_client::{Client, NEVER, join, leave, pool, unused};
 use crate::support::relay::Relay;
 use crate::support::*;
 

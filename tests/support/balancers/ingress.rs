@@ -6,12 +6,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::lab::{scratch_path, unique_address};
-use super::namespace::Namespace;
-use super::process::{Output, Process, run};
-use super::server::{Reply, Server};
-use super::wait::wait_until;
-use super::{api, http};
+use crate::support::lab::{scratch_path, unique_address};
+use crate::support::namespace::Namespace;
+use crate::support::process::{Output, Process, run};
+use crate::support::server::{Reply, Server};
+use crate::support::wait::wait_until;
+use crate::support::{api, http};
 
 /// Envoy's admin interface refuses the HTTP/1.0 of [`http`].
 fn fetch(admin: SocketAddr, path: &str) -> Output {

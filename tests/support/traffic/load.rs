@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::http;
-use super::wait::{seconds, wait_until};
+use crate::support::http;
+use crate::support::wait::{seconds, wait_until};
 
 const CLIENTS: usize = 3;
 const PAUSE: Duration = Duration::from_millis(50);

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 
-use super::workload::PORT;
-use super::{Namespace, Pod, Workload, api};
+use crate::support::workload::PORT;
+use crate::support::{Namespace, Pod, Workload, api};
 
 pub const ZONE: &str = "zone-a";
 

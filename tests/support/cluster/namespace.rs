@@ -6,14 +6,14 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use super::http::Response;
-use super::lab::{Lab, revive_api_server, unique_number};
-use super::pod::{Condition, Pod, are_ready};
-use super::process::{Output, kubectl, kubectl_with_input, print_last_lines};
-use super::wait::{eventually, wait_for, wait_until};
-use super::watch::Watch;
-use super::workload::Workload;
-use super::{api, install};
+use crate::support::http::Response;
+use crate::support::lab::{Lab, revive_api_server, unique_number};
+use crate::support::pod::{Condition, Pod, are_ready};
+use crate::support::process::{Output, kubectl, kubectl_with_input, print_last_lines};
+use crate::support::wait::{eventually, wait_for, wait_until};
+use crate::support::watch::Watch;
+use crate::support::workload::Workload;
+use crate::support::{api, install};
 
 pub struct Namespace<'lab> {
     pub name: String,
@@ -22,7 +22,7 @@ pub struct Namespace<'lab> {
 }
 
 impl<'lab> Namespace<'lab> {
-    pub(super) fn create(lab: &'lab Lab, prefix: &str, enabled: bool) -> Self {
+    pub(in crate::support) fn create(lab: &'lab Lab, prefix: &str, enabled: bool) -> Self {
         let name = format!("{prefix}-{}", unique_number());
         let labels = if enabled {
             json!({"readygate.io/inject": "enabled"})

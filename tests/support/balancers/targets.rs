@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use super::{Haproxy, Load, Namespace, Pod, Reply, Server, api, eventually, install, service};
+use crate::support::{
+    Haproxy, Load, Namespace, Pod, Reply, Server, api, eventually, install, service,
+};
 
 /// An adapter's answer that lists these pods, all in one state.
 pub fn listing(pods: &[&Pod], state: &str) -> Reply {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::http;
-use super::pod::Pod;
-use super::wait::wait_until;
+use crate::support::http;
+use crate::support::pod::Pod;
+use crate::support::wait::wait_until;
 
 pub const PORT: u16 = 8080;
 pub const IMAGE: &str = "lab.test/busybox:1";

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::lab::{NODE_IP, unique_port};
-use super::wait::seconds;
+use crate::support::lab::{NODE_IP, unique_port};
+use crate::support::wait::seconds;
 
 #[derive(Clone, Debug)]
 pub struct Request {

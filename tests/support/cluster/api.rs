@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
-use super::http::{self, Response};
-use super::process::kubectl;
-use super::wait::{eventually, seconds, wait_for};
+use crate::support::http::{self, Response};
+use crate::support::process::kubectl;
+use crate::support::wait::{eventually, seconds, wait_for};
 
 pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8001);
 

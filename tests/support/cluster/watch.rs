@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::pod::Pod;
-use super::wait::{seconds, wait_for};
-use super::{api, http};
+use crate::support::pod::Pod;
+use crate::support::wait::{seconds, wait_for};
+use crate::support::{api, http};
 
 #[derive(Clone, Debug)]
 pub struct Change {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::lab::{NODE_IP, scratch_path, setting};
-use super::process::kubectl;
+use crate::support::lab::{NODE_IP, scratch_path, setting};
+use crate::support::process::kubectl;
 
 const API_PORT: u16 = 6443;
 

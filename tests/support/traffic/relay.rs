@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use super::lab::unique_port;
+use crate::support::lab::unique_port;
 
 #[derive(Default)]
 struct State {

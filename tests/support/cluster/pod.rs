@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde_json::Value;
 
-use super::workload::PORT;
+use crate::support::workload::PORT;
 
 #[derive(Clone, PartialEq)]
 pub struct Pod(pub Value);

@@ -1,0 +1,3 @@
+//! Pods that become Ready together.
+
+mod members;

@@ -1,0 +1,6 @@
+//! Clients, servers, and what stands between them.
+
+pub mod http;
+pub mod load;
+pub mod relay;
+pub mod server;
