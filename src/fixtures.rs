@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::model::balancer::Balancer;
-use crate::model::catalog::Catalog;
-use crate::model::key::Key;
-use crate::model::service::{Namespace, Service};
-use crate::wire::Wire;
-use crate::wire::hook::WithExtras;
+use crate::app::model::key::Key;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::Wire;
+use crate::app::wire::hook::WithExtras;
 
 /// So many seconds into the test.
 pub fn at(seconds: i64) -> Timestamp {

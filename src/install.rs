@@ -6,8 +6,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::api::balancer::Balancer;
-use crate::api::group::ReadinessGroup;
+use crate::app::api::balancer::Balancer;
+use crate::app::api::group::ReadinessGroup;
 
 /// The name of the ServiceAccount, roles, Deployment, Service, Lease and webhook configuration,
 /// and the default namespace.

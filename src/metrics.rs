@@ -16,8 +16,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::model::names::DRAIN_TOO_SHORT;
-use crate::wire::event::Event;
+use crate::app::model::names::DRAIN_TOO_SHORT;
+use crate::app::wire::event::Event;
 
 /// The media type of [`Metrics::encode`]'s text.
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

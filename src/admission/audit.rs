@@ -2,12 +2,12 @@
 
 use super::hook::{self, Fitness};
 use super::pod::{self, DEFAULT_GRACE, NewPod};
-use crate::model::catalog::{Catalog, Wanted};
-use crate::model::hook::Range;
-use crate::model::names::{self, DRAIN_ADDED, HOOK};
-use crate::model::pod::Pod;
-use crate::wire::json::Object;
-use crate::wire::stopping::{Container, Spec};
+use crate::app::model::drain::hook::Range;
+use crate::app::model::names::{self, DRAIN_ADDED, HOOK};
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::catalog::{Catalog, Wanted};
+use crate::app::wire::json::Object;
+use crate::app::wire::stopping::{Container, Spec};
 
 /// What a pod lacks. It is empty for one that the webhook would pass over.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -161,7 +161,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{catalog, namespace, pod, read, service, with};
+    use crate::app::fixtures::{catalog, namespace, pod, read, service, with};
 
     fn audit(drain: &str, pod: &Value) -> Audit {
         let web = service("web", &[("balancer", "probe"), ("drain", drain)]);

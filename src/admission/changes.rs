@@ -4,7 +4,7 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use serde_json::Value;
 
-use crate::model::names::one_line;
+use crate::app::model::names::one_line;
 
 /// An object can hold thousands of mistakes, and each warning is longer than its cause.
 const MAX_WARNINGS: usize = 10;

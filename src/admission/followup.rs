@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Answer, BadReview, Changes, Review, answer, service, skim};
-use crate::model::catalog::Catalog;
-use crate::model::service::Service;
-use crate::wire::Wire;
-use crate::wire::findings;
-use crate::wire::json::Object;
+use crate::app::model::service::Service;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::Wire;
+use crate::app::wire::findings;
+use crate::app::wire::json::Object;
 
 pub(crate) struct Followup {
     uid: String,
@@ -77,7 +77,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{catalog, namespace, service};
+    use crate::app::fixtures::{catalog, namespace, service};
 
     #[test]
     fn only_a_dry_run_is_an_inquiry_and_a_stored_question_is_warned_of() {

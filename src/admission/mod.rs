@@ -22,8 +22,8 @@ pub(crate) use self::followup::Followup;
 pub(crate) use self::pod::DEFAULT_GRACE;
 pub(crate) use self::service::unprotected_pods;
 pub(crate) use self::unread::admit_unread;
-use crate::model::catalog::Catalog;
-use crate::wire::json::{Text, or_default};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::json::{Text, or_default};
 
 /// More than most take, so that the buffer need not grow.
 const PATCH_BYTES_PER_OPERATION: usize = 128;

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::changes::Changes;
 use super::hook;
-use crate::model::annotations::problem;
-use crate::model::catalog::Catalog;
-use crate::model::group::Membership;
-use crate::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT};
-use crate::wire::json::{Metadata, ReadinessGate, Text, or_default};
+use crate::app::model::group::Membership;
+use crate::app::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT};
+use crate::app::model::settings::annotations::problem;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::json::{Metadata, ReadinessGate, Text, or_default};
 
 pub(super) const GRACE: [&str; 2] = ["spec", "terminationGracePeriodSeconds"];
 /// Kubernetes' default `terminationGracePeriodSeconds`.

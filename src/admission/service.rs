@@ -6,15 +6,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Changes;
-use crate::index::Index;
-use crate::model::annotations::{Choice, MAX_PROBLEMS};
-use crate::model::catalog::Catalog;
-use crate::model::key::Key;
-use crate::model::names::TOLERATE_UNREADY;
-use crate::model::plan::{Missing, Plan, namespace_problems};
-use crate::model::registration::opt_out_warning;
-use crate::model::service::{Namespace, Service};
-use crate::wire::Wire;
+use crate::app::index::Index;
+use crate::app::model::key::Key;
+use crate::app::model::names::TOLERATE_UNREADY;
+use crate::app::model::pool::registration::opt_out_warning;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::annotations::{Choice, MAX_PROBLEMS};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::plan::{Missing, Plan, namespace_problems};
+use crate::app::wire::Wire;
 
 const FIELD: [&str; 2] = ["spec", "publishNotReadyAddresses"];
 

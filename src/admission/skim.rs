@@ -152,7 +152,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::fixtures::seeded())]
+        #![proptest_config(crate::app::fixtures::seeded())]
 
         #[test]
         fn exactly_the_unread_values_are_emptied(value in any_json(), indent in 0..BLOCK) {

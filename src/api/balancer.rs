@@ -337,7 +337,7 @@ impl Kind<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::sources;
+    use crate::app::layers::sources;
 
     #[test]
     fn a_kind_is_named_in_four_files_at_most() {

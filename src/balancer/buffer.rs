@@ -8,7 +8,7 @@ use std::ops::Deref;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::call::LARGEST_REPLY;
-use crate::model::listing::Failure;
+use crate::app::model::pool::listing::Failure;
 
 /// So much of each reply is not counted, so a small one never waits. The calls at once are bounded.
 const UNCOUNTED: usize = 64 << 10;

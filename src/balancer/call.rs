@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::listing::Failure;
+use crate::app::model::pool::listing::Failure;
 
 /// How long a balancer has to answer.
 pub const DEADLINE: Duration = Duration::from_secs(2);

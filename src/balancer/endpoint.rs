@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Instance, Order, Pool};
-use crate::fence::Fence;
-use crate::model::listing::{Failure, Listing};
+use crate::app::fence::Fence;
+use crate::app::model::pool::listing::{Failure, Listing};
 
 /// The data of the Secret that `secretRef` names.
 pub type Secret = BTreeMap<String, Vec<u8>>;

@@ -20,9 +20,9 @@ use super::call::{json, json_object, late, malformed, pause_after, quote};
 use super::endpoint::Endpoints;
 use super::web::{self, Fetch, Web};
 use super::{Answer, Call, Instance, Pool};
-use crate::api::balancer::UrlsSpec;
-use crate::model::key::Name;
-use crate::model::listing::{Failure, Listing, State};
+use crate::app::api::balancer::UrlsSpec;
+use crate::app::model::key::Name;
+use crate::app::model::pool::listing::{Failure, Listing, State};
 
 const API: &str = "Envoy's admin interface";
 

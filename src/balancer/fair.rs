@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::model::key::Name;
+use crate::app::model::key::Name;
 
 /// After so many urgent calls in a row an ordinary one goes, so removals that keep failing stop no poll.
 const URGENT_RUN: u32 = 4;

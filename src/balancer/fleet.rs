@@ -9,7 +9,7 @@ use futures::future::join_all;
 use super::Instance;
 use super::call::{DEADLINE, cause};
 use super::endpoint::{Endpoint, Endpoints, Secret, broken};
-use crate::api::balancer::BalancerSpec;
+use crate::app::api::balancer::BalancerSpec;
 
 /// One instance of a Balancer.
 #[derive(Clone)]

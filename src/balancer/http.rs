@@ -11,8 +11,8 @@ use super::call::{json_object, quote};
 use super::endpoint::Endpoints;
 use super::web::{self, Fetch, Reply, Web};
 use super::{Instance, Pool};
-use crate::api::balancer::UrlsSpec;
-use crate::model::listing::{Failure, Listing, Remnant, State};
+use crate::app::api::balancer::UrlsSpec;
+use crate::app::model::pool::listing::{Failure, Listing, Remnant, State};
 
 const PLACEHOLDER: &str = "{pool}";
 

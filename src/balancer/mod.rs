@@ -27,11 +27,11 @@ use futures::future::BoxFuture;
 
 use self::endpoint::{Endpoints, broken};
 use self::fair::Caller;
-use crate::api::balancer::{BalancerSpec, Kind};
-use crate::fence::Fence;
-use crate::model::key::Name;
-use crate::model::listing::{Failure, Listing};
-pub use crate::model::order::{Joining, Order};
+use crate::app::api::balancer::{BalancerSpec, Kind};
+use crate::app::fence::Fence;
+use crate::app::model::key::Name;
+use crate::app::model::pool::listing::{Failure, Listing};
+pub use crate::app::model::pool::order::{Joining, Order};
 
 const USER_AGENT: &str = concat!("readygate/", env!("CARGO_PKG_VERSION"));
 

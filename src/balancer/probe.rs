@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::call::{DEADLINE, cause};
 use super::fair::{Caller, FairQueue};
 use super::{Answer, Call, Instance, Pool};
-use crate::model::listing::{Failure, Listing, State};
+use crate::app::model::pool::listing::{Failure, Listing, State};
 
 const SUCCESSES_WANTED: u8 = 3;
 

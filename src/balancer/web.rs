@@ -15,8 +15,8 @@ use super::call::{DEADLINE, cause, late};
 use super::endpoint::{Connect, Endpoints, Secret};
 use super::fair::FairQueue;
 use super::{Answer, Call, Instance, Pool};
-use crate::api::balancer::UrlsSpec;
-use crate::model::listing::{Failure, Listing};
+use crate::app::api::balancer::UrlsSpec;
+use crate::app::model::pool::listing::{Failure, Listing};
 
 /// Requests at once to one instance.
 const REQUESTS: usize = 16;

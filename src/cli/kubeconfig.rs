@@ -34,7 +34,7 @@ impl Cluster {
                     .context("found no cluster; set KUBECONFIG or pass --kubeconfig")?,
             },
         };
-        crate::cluster::client::build(config)
+        crate::app::cluster::client::build(config)
             .map_err(flat)
             .context("cannot use the cluster's credentials")
     }

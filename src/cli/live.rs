@@ -10,18 +10,18 @@ use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::Client;
 use serde_json::json;
 
-use crate::cluster::api::{Api, Error, api_resource};
-use crate::cluster::index::{Change, Index};
-use crate::install::NAME;
-use crate::model::balancer::Balancer;
-use crate::model::catalog::Cloud;
-use crate::model::hook::{Extras, Source};
-use crate::model::key::{Key, Name};
-use crate::model::names::INJECT;
-use crate::model::plan::Missing;
-use crate::model::service::{Namespace, Service};
-use crate::wire::hook::WithExtras;
-use crate::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
+use crate::app::cluster::api::{Api, Error, api_resource};
+use crate::app::cluster::index::{Change, Index};
+use crate::app::install::NAME;
+use crate::app::model::drain::hook::{Extras, Source};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names::INJECT;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::catalog::Cloud;
+use crate::app::model::settings::plan::Missing;
+use crate::app::wire::hook::WithExtras;
+use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 /// kubectl's `-n` and `-A`.
 #[derive(Debug, clap::Args)]

@@ -3,7 +3,7 @@
 use clap::builder::NonEmptyStringValueParser;
 use url::Url;
 
-use crate::install::{self, Install};
+use crate::app::install::{self, Install};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

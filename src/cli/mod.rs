@@ -25,7 +25,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::model::duration;
+use crate::app::model::duration;
 
 /// Readiness gates and drain delays that follow the load balancer, so rollouts lose no request.
 #[derive(Debug, Parser)]

@@ -37,9 +37,9 @@ fn the_command_reference_is_current() {
 fn every_reason_has_its_entry_in_troubleshooting() {
     let page = fs::read_to_string(path("docs/troubleshooting.md")).unwrap();
     let mut reasons = 0;
-    let mut files = crate::layers::sources("src/controller");
-    for file in ["src/model/gate.rs", "src/cluster/groups.rs"] {
-        files.push((file.into(), fs::read_to_string(path(file)).unwrap()));
+    let mut files = crate::app::layers::sources("src/controller");
+    for file in ["src/model/gate/mod.rs", "src/cluster/groups.rs"] {
+        files.insert(file.into(), fs::read_to_string(path(file)).unwrap());
     }
     for (file, code) in files {
         for word in code.split('"').filter(|word| {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tracing_subscriber::EnvFilter;
 
 use super::kubeconfig::Cluster;
-use crate::install;
-use crate::server::{self, Address};
+use crate::app::install;
+use crate::app::server::{self, Address};
 
 /// kube logs each failed request, which its caller logs again with what it was for.
 const DEFAULT_LOG: &str = "warn,readygate=info,kube_client::client::builder=off";

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::model::annotations::Choice;
-use crate::model::catalog::Catalog;
-use crate::model::key::Name;
-use crate::model::plan::{Judge, Plan};
+use crate::app::model::key::Name;
+use crate::app::model::settings::annotations::Choice;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::plan::{Judge, Plan};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -8,18 +8,18 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::api::{Api, Error, Stored};
-pub use crate::clock::in_seconds;
-use crate::model::annotations::Choice;
-use crate::model::balancer::Balancer;
-use crate::model::catalog::{Catalog, Cloud};
-use crate::model::departure;
-use crate::model::gate::{self, Decision, Facts, Reason};
-use crate::model::key::{Key, Name};
-use crate::model::names;
-use crate::model::plan::Plan;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Service};
-use crate::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
+pub use crate::app::clock::in_seconds;
+use crate::app::model::drain::departure;
+use crate::app::model::gate::{self, Decision, Facts, Reason};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names;
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::annotations::Choice;
+use crate::app::model::settings::catalog::{Catalog, Cloud};
+use crate::app::model::settings::plan::Plan;
+use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 /// The strategic merge patch that sets these gates, by condition type, and touches no other condition.
 ///

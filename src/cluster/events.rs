@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::api::{Api, Error};
-use crate::model::key::Name;
-use crate::model::names::one_line;
-use crate::wire::Resource;
-pub use crate::wire::event::Event;
-use crate::wire::stateful_set::StatefulSet;
+use crate::app::model::key::Name;
+use crate::app::model::names::one_line;
+use crate::app::wire::Resource;
+pub use crate::app::wire::event::Event;
+use crate::app::wire::stateful_set::StatefulSet;
 
 const EVENTS: Resource = Resource::new("events.k8s.io", "v1", "Event", "events");
 /// How many Events may wait for the API server.
@@ -126,8 +126,8 @@ async fn create(api: &Api, instance: &str, event: &Event) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::key::Key;
-    use crate::model::pod::Pod;
+    use crate::app::model::key::Key;
+    use crate::app::model::pod::Pod;
 
     #[test]
     fn a_flood_of_one_namespaces_events_neither_delays_nor_drops_anothers() {

@@ -6,11 +6,11 @@
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::api::{Api, Error};
-use crate::index::Change;
-pub use crate::index::beliefs;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Node, Service};
-use crate::wire::watched_pod::WatchedPod;
+use crate::app::index::Change;
+pub use crate::app::index::beliefs;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::{Namespace, Node, Service};
+use crate::app::wire::watched_pod::WatchedPod;
 
 const CONCURRENCY: usize = 8;
 
@@ -55,8 +55,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::*;
-    use crate::index::Index;
+    use crate::app::fixtures::*;
+    use crate::app::index::Index;
 
     #[test]
     fn only_a_pod_that_may_be_serving_stops_its_removal() {

@@ -2,10 +2,10 @@
 
 use super::api::{Api, Error};
 use super::events::{Event, Recorder};
-use crate::api::group::ReadinessGroup;
-pub use crate::model::group_object::{differs_in_body, owners, wanted};
-use crate::model::key::Key;
-use crate::wire::Wire;
+use crate::app::api::group::ReadinessGroup;
+pub use crate::app::model::group::object::{differs_in_body, owners, wanted};
+use crate::app::model::key::Key;
+use crate::app::wire::Wire;
 
 /// Returns the version written.
 pub async fn write(

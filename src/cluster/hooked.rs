@@ -8,8 +8,8 @@ use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use crate::model::hook::HookedPod;
-use crate::model::key::{Key, Name};
+use crate::app::model::drain::hook::HookedPod;
+use crate::app::model::key::{Key, Name};
 
 #[derive(Clone, Default)]
 pub(crate) struct HookedPods(Arc<RwLock<Table>>);

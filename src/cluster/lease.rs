@@ -17,10 +17,10 @@ use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::api::{Api, Error, resource_of};
-use crate::fence::Fence;
-use crate::install::NAME;
-use crate::model::key::Key;
-use crate::wire::Resource;
+use crate::app::fence::Fence;
+use crate::app::install::NAME;
+use crate::app::model::key::Key;
+use crate::app::wire::Resource;
 
 const LEASES: Resource = resource_of::<Lease>();
 /// How long the others wait for a silent leader. Well inside the default drain, so that a pod which

@@ -13,17 +13,17 @@ pub mod watch;
 
 /// The slim index.
 pub mod index {
-    pub use crate::index::{Change, Index, Links, Seen};
+    pub use crate::app::index::{Change, Index, Links, Seen};
 }
 
 /// The controller's requests, for a program that drives the engine itself.
 pub mod write {
-    pub use crate::controller::compat::{Outcome, Write, Writer};
+    pub use crate::app::controller::compat::{Outcome, Write, Writer};
 }
 
 use std::sync::Arc;
 
-use crate::model::catalog::Catalog;
+use crate::app::model::settings::catalog::Catalog;
 
 /// The webhook's catalog. The watches write it directly, so a busy controller never makes it stale.
 pub type SharedCatalog = Arc<parking_lot::RwLock<Catalog>>;

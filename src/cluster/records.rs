@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::api::{Api, Error};
-use crate::model::contents::{Contents, Found};
-use crate::model::key::Key;
-pub use crate::model::record::StoredRecord;
-use crate::model::record::{PoolId, Record};
-use crate::wire::Wire;
-pub use crate::wire::record::LABEL;
-use crate::wire::record::encode;
+use crate::app::model::key::Key;
+use crate::app::model::pool::contents::{Contents, Found};
+pub use crate::app::model::pool::record::StoredRecord;
+use crate::app::model::pool::record::{PoolId, Record};
+use crate::app::wire::Wire;
+pub use crate::app::wire::record::LABEL;
+use crate::app::wire::record::encode;
 
 /// Every record that is labelled and whole. The others are logged.
 pub async fn load(api: &Api, home: &str) -> Result<Vec<StoredRecord>, Error> {

@@ -9,21 +9,21 @@ use jiff::Timestamp;
 use super::engine::{Engine, Existence};
 use super::protocol::{self, Command, Demand, PollId, Read, Reply, Report, Request, Subject};
 use super::tasks::requests::Requests;
-use crate::api::balancer::BalancerStatus;
-use crate::api::group::ReadinessGroup;
-use crate::cluster::api::{Api, Error};
-use crate::cluster::events::{Event, Recorder};
-use crate::index::Change;
-use crate::metrics::Metrics;
-use crate::model::balancer::Balancer;
-use crate::model::contents::{Found, Integrity};
-use crate::model::early::Edit;
-use crate::model::gate::Decision;
-use crate::model::group::Startup;
-use crate::model::key::{Key, Name};
-use crate::model::pod::Pod;
-use crate::model::record::{PoolId, Record, StoredRecord};
-use crate::model::service::Service;
+use crate::app::api::balancer::BalancerStatus;
+use crate::app::api::group::ReadinessGroup;
+use crate::app::cluster::api::{Api, Error};
+use crate::app::cluster::events::{Event, Recorder};
+use crate::app::index::Change;
+use crate::app::metrics::Metrics;
+use crate::app::model::early::Edit;
+use crate::app::model::gate::Decision;
+use crate::app::model::group::Startup;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::{Found, Integrity};
+use crate::app::model::pool::record::{PoolId, Record, StoredRecord};
+use crate::app::model::service::Service;
 
 /// What the engine wants done.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::index::Index;
+use crate::app::index::Index;
 
 /// How many look-ups may wait. The loop takes one a round, so they never crowd out its work.
 const WAITING: usize = 32;

@@ -34,15 +34,15 @@ use self::pod_warnings::PodWarnings;
 use self::protocol::Reply;
 pub use self::protocol::Subject;
 use self::tasks::executor::Executor;
-use crate::clock;
-use crate::cluster::SharedCatalog;
-use crate::cluster::api::Api;
-use crate::cluster::events::{self, Recorder};
-use crate::cluster::hooked::HookedPods;
-use crate::cluster::watch::{self, Item, Staleness};
-use crate::fence::Fence;
-use crate::metrics::Metrics;
-use crate::model::pod::Pod;
+use crate::app::clock;
+use crate::app::cluster::SharedCatalog;
+use crate::app::cluster::api::Api;
+use crate::app::cluster::events::{self, Recorder};
+use crate::app::cluster::hooked::HookedPods;
+use crate::app::cluster::watch::{self, Item, Staleness};
+use crate::app::fence::Fence;
+use crate::app::metrics::Metrics;
+use crate::app::model::pod::Pod;
 
 const BEAT: Duration = Duration::from_millis(500);
 /// The least time between two counts of each Service's pods and targets.

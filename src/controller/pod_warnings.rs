@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::admission;
-use crate::clock;
-use crate::model::annotations::MAX_PROBLEMS;
-use crate::model::catalog::Catalog;
-use crate::model::key::Name;
-use crate::model::pod::Pod;
-use crate::model::service::Service;
-use crate::wire::event::Event;
+use crate::app::admission;
+use crate::app::clock;
+use crate::app::model::key::Name;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::Service;
+use crate::app::model::settings::annotations::MAX_PROBLEMS;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::event::Event;
 
 /// The API server keeps an Event for an hour. After that, the next pod may have a new one made.
 const REMEMBER: Duration = Duration::from_secs(3600);
@@ -82,7 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{at, catalog, namespace, pod, read, service, with};
+    use crate::app::fixtures::{at, catalog, namespace, pod, read, service, with};
 
     #[test]
     fn a_service_gets_one_event_an_hour_for_each_warning_and_ten_at_the_most() {

@@ -5,22 +5,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::balancer::BalancerStatus;
-use crate::api::group::ReadinessGroup;
-use crate::index::Change;
-use crate::model::balancer::Balancer;
-use crate::model::contents::{Contents, Found};
-use crate::model::departure;
-use crate::model::early::Edit;
-use crate::model::gate::Decision;
-use crate::model::group::Startup;
-use crate::model::key::{Key, Name};
-use crate::model::order::Order;
-use crate::model::pod::Pod;
-use crate::model::record::PoolId;
-use crate::model::service::Service;
-use crate::model::verdict::Readings;
-use crate::wire::event::Event;
+use crate::app::api::balancer::BalancerStatus;
+use crate::app::api::group::ReadinessGroup;
+use crate::app::index::Change;
+use crate::app::model::drain::departure;
+use crate::app::model::early::Edit;
+use crate::app::model::gate::Decision;
+use crate::app::model::group::Startup;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::{Contents, Found};
+use crate::app::model::pool::order::Order;
+use crate::app::model::pool::record::PoolId;
+use crate::app::model::pool::verdict::Readings;
+use crate::app::model::service::Service;
+use crate::app::wire::event::Event;
 
 /// The unit of work. Subjects are reconciled in this order, each before those that depend on it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

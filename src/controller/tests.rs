@@ -7,11 +7,11 @@ use axum::http::{StatusCode, Uri};
 use serde_json::json;
 
 use super::*;
-use crate::fixtures::{namespace, pod, read, service, with};
-use crate::index::{Change, Update};
-use crate::model::key::Key;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Service};
+use crate::app::fixtures::{namespace, pod, read, service, with};
+use crate::app::index::{Change, Update};
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::{Namespace, Service};
 
 #[tokio::test]
 async fn a_backlog_holds_up_neither_a_change_nor_its_request() {

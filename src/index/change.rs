@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::api::group::ReadinessGroup;
-use crate::model::balancer::Balancer;
-use crate::model::catalog::{Catalog, Cloud};
-use crate::model::contents::Found;
-use crate::model::discovery::Binding;
-use crate::model::drain::Drain;
-use crate::model::early::Slice;
-use crate::model::key::{Key, Name};
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Node, Service};
+use crate::app::api::group::ReadinessGroup;
+use crate::app::model::drain::Drain;
+use crate::app::model::early::Slice;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::Found;
+use crate::app::model::service::{Namespace, Node, Service};
+use crate::app::model::settings::catalog::{Catalog, Cloud};
+use crate::app::model::settings::discovery::Binding;
 
 /// An object as it is now; `None` if it is gone.
 #[derive(Clone, Debug)]

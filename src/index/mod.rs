@@ -13,14 +13,14 @@ use std::sync::Arc;
 pub use self::change::Change;
 pub(crate) use self::change::Update;
 use self::pods::Pods;
-use crate::api::group::ReadinessGroup;
-use crate::model::catalog::Catalog;
-use crate::model::drain::Drain;
-use crate::model::early::Slice;
-use crate::model::key::{Key, Name};
-pub use crate::model::links::Links;
-use crate::model::pod::Pod;
-use crate::model::service::{Node, Service};
+use crate::app::api::group::ReadinessGroup;
+use crate::app::model::drain::Drain;
+use crate::app::model::early::Slice;
+use crate::app::model::key::{Key, Name};
+pub use crate::app::model::links::Links;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::{Node, Service};
+use crate::app::model::settings::catalog::Catalog;
 
 /// The latest `resourceVersion` applied, for each kind that readygate writes.
 #[derive(Clone, Copy, Debug, Default)]

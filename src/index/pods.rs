@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use hashbrown::HashTable;
 use slab::Slab;
 
-use crate::model::key::Key;
-use crate::model::labels::Labels;
-use crate::model::pod::Pod;
+use crate::app::model::key::Key;
+use crate::app::model::labels::Labels;
+use crate::app::model::pod::Pod;
 
 /// A pod's place in the slab. A list of these is a quarter the size of a list of names.
 type Id = u32;

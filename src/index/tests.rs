@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::*;
-use crate::model::names::GROUP;
+use crate::app::fixtures::*;
+use crate::app::model::names::GROUP;
 
 fn put(index: &mut Index, pod: &Value) {
     let pod = read::<Pod>(pod);

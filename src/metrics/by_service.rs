@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, Metrics, OTHERS, count};
-use crate::model::census::{Targets, Waiting};
+use crate::app::model::pool::census::{Targets, Waiting};
 
 /// How many Services with waiting pods are named. The rest are summed under [`OTHERS`].
 const MAX_SERVICES: usize = 100;
@@ -96,9 +96,9 @@ fn named<const N: usize>(names: [&str; N], has_room: bool) -> [String; N] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::census::Counts;
-    use crate::model::key::Key;
-    use crate::model::record::PoolId;
+    use crate::app::model::key::Key;
+    use crate::app::model::pool::census::Counts;
+    use crate::app::model::pool::record::PoolId;
 
     #[test]
     fn only_the_worst_are_named_and_the_sums_stay_right() {

@@ -1,39 +1,19 @@
 //! What readygate knows and how it decides. No I/O and no clock: every rule is handed `now`.
 
-pub mod annotations;
-pub mod balancer;
-pub mod catalog;
-pub(crate) mod census;
-pub(crate) mod contents;
-pub(crate) mod departure;
-pub mod discovery;
-pub(crate) mod drain;
-pub mod duration;
+// The features.
+pub mod drain;
 pub mod early;
 pub mod gate;
 pub mod group;
-pub(crate) mod group_object;
-pub(crate) mod hook;
-pub mod key;
-mod kind;
-pub mod labels;
-pub(crate) mod links;
-pub mod listing;
-mod membership;
-pub mod names;
-pub(crate) mod order;
-pub mod pacing;
-pub mod plan;
-pub mod pod;
-pub mod pool_name;
-mod probing;
-pub mod record;
-pub(crate) mod registration;
-mod selector_index;
-pub mod service;
-pub mod target;
-mod transport;
-pub mod verdict;
+pub mod pool;
+pub mod settings;
 
-#[cfg(test)]
-mod tests;
+// What they all work with.
+pub mod duration;
+pub mod key;
+pub mod labels;
+pub mod links;
+pub mod names;
+pub mod pod;
+pub mod service;
+pub mod transport;

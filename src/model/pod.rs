@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+use super::group::membership::Membership;
 use super::key::{Key, Name};
 use super::labels::Labels;
-use super::membership::Membership;
 use super::names;
 use super::transport::Protocol;
 

@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::annotations::{Annotations, problem};
-use super::discovery::Discovered;
 use super::key::{Key, Name};
 use super::labels::Labels;
 use super::pod::Pod;
-use super::probing::{self, PROBE_PORTS};
+use super::settings::annotations::{Annotations, problem};
+use super::settings::discovery::Discovered;
+use super::settings::probing::{self, PROBE_PORTS};
 pub use super::transport::Protocol;
 
 #[derive(Clone, Debug, Default, PartialEq)]

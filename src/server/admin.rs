@@ -9,9 +9,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::{MethodRouter, get};
 
 use super::health::Health;
-use crate::cluster::watch::Staleness;
-use crate::fence::Fence;
-use crate::metrics::{self, Metrics};
+use crate::app::cluster::watch::Staleness;
+use crate::app::fence::Fence;
+use crate::app::metrics::{self, Metrics};
 
 pub fn routes(
     health: Arc<Health>,

@@ -236,7 +236,7 @@ mod tests {
     }
 
     fn listen(close: CancellationToken) -> SocketAddr {
-        let address: crate::server::Address = "127.0.0.1:0".parse().unwrap();
+        let address: crate::app::server::Address = "127.0.0.1:0".parse().unwrap();
         let listener = address.bind().unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(server().run(listener, close));
@@ -345,7 +345,7 @@ mod tests {
 
     #[tokio::test]
     async fn one_address_gets_only_its_share_of_a_port_for_pods() {
-        let address: crate::server::Address = "127.0.0.1:0".parse().unwrap();
+        let address: crate::app::server::Address = "127.0.0.1:0".parse().unwrap();
         let listener = address.bind().unwrap();
         let address = listener.local_addr().unwrap();
         let routes = Router::new().route("/", post(|body: String| async { body }));

@@ -18,21 +18,21 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::balancer::fleet::{Fleet, Member};
-use crate::balancer::{self, Call};
-use crate::clock;
-use crate::cluster::SharedCatalog;
-use crate::cluster::api::Api;
-use crate::controller::lookups::Lookups;
-use crate::index::Index;
-use crate::install::NAME;
-use crate::model::balancer::Balancer;
-use crate::model::key::{Key, Name};
-use crate::model::listing::Failure;
-use crate::model::names::one_line;
-use crate::model::plan::{Judge, Plan};
-use crate::model::verdict::{Finding, Question, Reading, Readings, Verdict};
-use crate::wire::findings::{Findings, Pool, PoolState, Reply};
+use crate::app::balancer::fleet::{Fleet, Member};
+use crate::app::balancer::{self, Call};
+use crate::app::clock;
+use crate::app::cluster::SharedCatalog;
+use crate::app::cluster::api::Api;
+use crate::app::controller::lookups::Lookups;
+use crate::app::index::Index;
+use crate::app::install::NAME;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names::one_line;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::listing::Failure;
+use crate::app::model::pool::verdict::{Finding, Question, Reading, Readings, Verdict};
+use crate::app::model::settings::plan::{Judge, Plan};
+use crate::app::wire::findings::{Findings, Pool, PoolState, Reply};
 
 const AT_ONCE: usize = 8;
 const POOLS_AT_ONCE: usize = 8;
@@ -274,8 +274,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{self, address, read, with};
-    use crate::model::listing::{Listing, State};
+    use crate::app::fixtures::{self, address, read, with};
+    use crate::app::model::pool::listing::{Listing, State};
 
     #[test]
     fn a_pool_is_as_good_as_the_worst_verdict_on_a_ready_pod() {

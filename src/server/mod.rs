@@ -30,17 +30,17 @@ use self::connection::Server;
 use self::health::{Health, Pulse};
 use self::inquiry::Inquiries;
 pub use self::listen::Address;
-use crate::cluster::api::Api;
-use crate::cluster::events::{self, Recorder};
-use crate::cluster::hooked::HookedPods;
-use crate::cluster::lease::Candidate;
-use crate::cluster::watch::Staleness;
-use crate::controller;
-use crate::controller::lookups::Lookups;
-use crate::fence::Fence;
-use crate::metrics::Metrics;
-use crate::model::catalog::Catalog;
-use crate::model::hook::Source;
+use crate::app::cluster::api::Api;
+use crate::app::cluster::events::{self, Recorder};
+use crate::app::cluster::hooked::HookedPods;
+use crate::app::cluster::lease::Candidate;
+use crate::app::cluster::watch::Staleness;
+use crate::app::controller;
+use crate::app::controller::lookups::Lookups;
+use crate::app::fence::Fence;
+use crate::app::metrics::Metrics;
+use crate::app::model::drain::hook::Source;
+use crate::app::model::settings::catalog::Catalog;
 
 /// How long requests in progress may take once the listener is closed.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(5);

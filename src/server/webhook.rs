@@ -16,9 +16,9 @@ use tokio::sync::watch;
 use super::body::{Reader, Unread};
 use super::health::Health;
 use super::inquiry::Inquiries;
-use crate::admission::{self, Answer, BadReview, Followup, Route};
-use crate::cluster::SharedCatalog;
-use crate::metrics::Metrics;
+use crate::app::admission::{self, Answer, BadReview, Followup, Route};
+use crate::app::cluster::SharedCatalog;
+use crate::app::metrics::Metrics;
 
 /// How long a review waits for the first list. Well inside the webhook's own timeout.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(3);

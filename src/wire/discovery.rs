@@ -7,10 +7,10 @@ use serde::de::IgnoredAny;
 
 use super::json::{NumberOrName, Object, or_default};
 use super::{Resource, Wire};
-use crate::model::annotations::MAX_ROUTES;
-use crate::model::discovery::{Binding, Discovered, MAX_ZONES};
-use crate::model::key::{Key, Name};
-use crate::model::names::one_line;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names::one_line;
+use crate::app::model::settings::annotations::MAX_ROUTES;
+use crate::app::model::settings::discovery::{Binding, Discovered, MAX_ZONES};
 
 /// The AWS Load Balancer Controller's link from a Service port to a target group.
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Resource, Wire};
-use crate::model::key::{Key, Name};
+use crate::app::model::key::{Key, Name};
 
 /// The API server's limit on an Event's note.
 const NOTE_BYTES: usize = 1024;

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::key::Name;
+use crate::app::model::key::Name;
 
 pub const ANNOTATION: &str = "readygate.io/check";
 

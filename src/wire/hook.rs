@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 
 use super::json::{Condition, Object, Text, or_default};
 use super::{Resource, Wire};
-use crate::model::hook::{Asked, Extras, HookedPod, Range, Stage};
-use crate::model::names::{DEREGISTERED, DRAIN, HOOK, OWN_SERVICE};
+use crate::app::model::drain::hook::{Asked, Extras, HookedPod, Range, Stage};
+use crate::app::model::names::{DEREGISTERED, DRAIN, HOOK, OWN_SERVICE};
 
 /// The name of the hook's port on readygate's Service.
 const PORT: &str = "hook";

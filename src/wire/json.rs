@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::model::key::Key;
-use crate::model::labels::Labels;
-use crate::model::names;
+use crate::app::model::key::Key;
+use crate::app::model::labels::Labels;
+use crate::app::model::names;
 
 /// How many of a pod's labels a selector can match. Each is an entry in the index.
 pub(super) const MAX_LABELS: usize = 256;

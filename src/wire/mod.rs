@@ -1,4 +1,4 @@
-//! Kubernetes' JSON, read straight into the slim types of [`crate::model`].
+//! Kubernetes' JSON, read straight into the slim types of [`crate::app::model`].
 //!
 //! Only the fields that a rule needs are parsed; the rest, most of a pod, is skipped unallocated.
 

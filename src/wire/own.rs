@@ -2,9 +2,9 @@
 
 use super::json::Object;
 use super::{Resource, Wire};
-use crate::api::balancer::{BalancerSpec, BalancerStatus};
-use crate::api::group::ReadinessGroup;
-use crate::model::balancer::Balancer;
+use crate::app::api::balancer::{BalancerSpec, BalancerStatus};
+use crate::app::api::group::ReadinessGroup;
+use crate::app::model::pool::balancer::Balancer;
 
 impl Wire for Balancer {
     type Slim = Self;

@@ -7,10 +7,10 @@ use serde::de::IgnoredAny;
 
 use super::json::{self, Object, ReadinessGate, Text, or_default};
 use super::{Resource, Wire};
-use crate::model::group::Membership;
-use crate::model::names;
-use crate::model::pod::{Condition, Gate, NamedPort, Phase, Pod};
-use crate::model::service::Protocol;
+use crate::app::model::group::Membership;
+use crate::app::model::names;
+use crate::app::model::pod::{Condition, Gate, NamedPort, Phase, Pod};
+use crate::app::model::service::Protocol;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::json::{Metadata, or_default};
 use super::{Resource, Wire};
-use crate::model::contents::{Contents, Found, Integrity};
-use crate::model::key::{Key, Name};
-use crate::model::record::{Entry, PoolId, RECORD_PREFIX, Record, StoredRecord};
-use crate::model::service::{Port, PortRef, Protocol};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pool::contents::{Contents, Found, Integrity};
+use crate::app::model::pool::record::{Entry, PoolId, RECORD_PREFIX, Record, StoredRecord};
+use crate::app::model::service::{Port, PortRef, Protocol};
 
 /// Every record has this label.
 pub const LABEL: &str = "readygate.io/record";

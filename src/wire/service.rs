@@ -5,10 +5,10 @@ use serde::de::IgnoredAny;
 
 use super::json::{Condition, MAX_LABELS, Metadata, NumberOrName, Object, Pairs, Text, or_default};
 use super::{Resource, Wire, discovery};
-use crate::model::annotations::{Annotations, Scope, problem};
-use crate::model::key::Name;
-use crate::model::names;
-use crate::model::service::{Family, Namespace, Node, Port, PortRef, Protocol, Service};
+use crate::app::model::key::Name;
+use crate::app::model::names;
+use crate::app::model::service::{Family, Namespace, Node, Port, PortRef, Protocol, Service};
+use crate::app::model::settings::annotations::{Annotations, Scope, problem};
 
 const MAX_PORTS: usize = 1024;
 

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::json::{Metadata, Object, or_default};
 use super::{Resource, Wire};
-use crate::model::early::{Endpoint, Shape, Slice, SlicePort};
-use crate::model::key::Name;
-use crate::model::names;
-use crate::model::service::{Family, Service};
+use crate::app::model::early::{Endpoint, Shape, Slice, SlicePort};
+use crate::app::model::key::Name;
+use crate::app::model::names;
+use crate::app::model::service::{Family, Service};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::json::Object;
 use super::{Resource, Wire};
-use crate::model::group::Startup;
+use crate::app::model::group::Startup;
 
 pub(crate) struct StatefulSet;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::json::or_default;
-use crate::model::key::Name;
+use crate::app::model::key::Name;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use super::json::{self, Pairs, or_default};
 use super::stopping::{Container, Owner, Spec};
 use super::{Resource, Wire};
-use crate::model::departure::{Reason, Status};
-use crate::model::drain::{Drain, Replacement, TerminationGate};
-use crate::model::hook::Range;
-use crate::model::names::{self, one_line};
-use crate::model::pod::{Gate, Pod};
+use crate::app::model::drain::departure::{Reason, Status};
+use crate::app::model::drain::hook::Range;
+use crate::app::model::drain::{Drain, Replacement, TerminationGate};
+use crate::app::model::names::{self, one_line};
+use crate::app::model::pod::{Gate, Pod};
 
 /// How many open Service gates are kept, and how many closed ones. Further closed ones come into view
 /// as these open.
@@ -148,8 +148,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, pod, read, with};
-    use crate::model::names::GROUP;
+    use crate::app::fixtures::{at, pod, read, with};
+    use crate::app::model::names::GROUP;
 
     #[test]
     fn what_is_kept_of_a_pod_is_bounded_and_closed_gates_come_into_view_as_others_open() {

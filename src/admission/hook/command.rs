@@ -7,8 +7,8 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue};
 
 use super::spec::{Container, HttpGet};
-use crate::model::hook::Range;
-use crate::wire::json::NumberOrName;
+use crate::app::model::drain::hook::Range;
+use crate::app::wire::json::NumberOrName;
 
 /// Of the init container and the volume.
 pub const NAME: &str = "readygate-hook";

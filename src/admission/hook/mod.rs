@@ -14,11 +14,11 @@ use self::command::{FOLDER, NAME};
 use self::spec::{Container, Spec};
 use super::changes::Changes;
 use super::pod::{ANNOTATION_BYTES, DEFAULT_GRACE, GRACE};
-use crate::model::catalog::{Catalog, Wanted};
-use crate::model::hook::Range;
-use crate::model::names::{DRAIN_ADDED, HOOK};
-use crate::model::service::{Port, PortRef};
-use crate::wire::json::Metadata;
+use crate::app::model::drain::hook::Range;
+use crate::app::model::names::{DRAIN_ADDED, HOOK};
+use crate::app::model::service::{Port, PortRef};
+use crate::app::model::settings::catalog::{Catalog, Wanted};
+use crate::app::wire::json::Metadata;
 
 /// Where the program is in readygate's image.
 const ORIGINAL: &str = "/readygate-hook";

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::admission::Review;
-use crate::wire::json::{NumberOrName, Pairs, Text, or_default};
+use crate::app::admission::Review;
+use crate::app::wire::json::{NumberOrName, Pairs, Text, or_default};
 
 /// Far more than a real pod, and little enough to parse within a few times its size.
 const MAX_REVIEW: usize = 512 << 10;

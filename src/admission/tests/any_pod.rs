@@ -3,11 +3,11 @@ use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::{Route, admit, request, review};
-use crate::admission::decide;
-use crate::admission::skim::{UNREAD, skim};
-use crate::fixtures::*;
-use crate::model::catalog::Catalog;
-use crate::model::names::{DRAIN_ADDED, GROUP, GROUP_SIZE};
+use crate::app::admission::decide;
+use crate::app::admission::skim::{UNREAD, skim};
+use crate::app::fixtures::*;
+use crate::app::model::names::{DRAIN_ADDED, GROUP, GROUP_SIZE};
+use crate::app::model::settings::catalog::Catalog;
 
 /// The longest that `shop` asks for.
 const DRAIN: i64 = 20;

@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
 
 use super::{Route, admit, request, review};
-use crate::admission::{BadReview, admit_unread};
-use crate::fixtures::*;
-use crate::model::catalog::Catalog;
-use crate::model::names::{DRAIN_ADDED, MIRROR_POD, TOLERATE_UNREADY};
+use crate::app::admission::{BadReview, admit_unread};
+use crate::app::fixtures::*;
+use crate::app::model::names::{DRAIN_ADDED, MIRROR_POD, TOLERATE_UNREADY};
+use crate::app::model::settings::catalog::Catalog;
 
 fn shop() -> Catalog {
     catalog(

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::any_pod::{grace, items, object, one_of, unknown};
 use super::{Admitted, admit};
-use crate::fixtures::*;
-use crate::model::catalog::Catalog;
-use crate::model::hook::{Extras, Source};
-use crate::model::key::Key;
-use crate::model::names::{DRAIN_ADDED, HOOK};
+use crate::app::fixtures::*;
+use crate::app::model::drain::hook::{Extras, Source};
+use crate::app::model::key::Key;
+use crate::app::model::names::{DRAIN_ADDED, HOOK};
+use crate::app::model::settings::catalog::Catalog;
 
 const NAME: &str = "readygate-hook";
 const PROGRAM: &str = "/.readygate/readygate-hook";
@@ -247,7 +247,7 @@ fn hooks_ask_readygates_own_service_where_it_has_a_port_for_them() {
         let ports = json!([{"name": "admin", "port": 1}, {"name": "hook", "port": 2}]);
         let service =
             json!({"metadata": {"name": name}, "spec": {"clusterIP": "fd00::1", "ports": ports}});
-        crate::wire::hook::extras(&service.to_string()).unwrap()
+        crate::app::wire::hook::extras(&service.to_string()).unwrap()
     };
     assert_eq!(own("other"), Extras::default());
     let mut catalog = shop();

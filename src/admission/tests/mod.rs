@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{Route, review};
-use crate::model::catalog::Catalog;
+use crate::app::model::settings::catalog::Catalog;
 
 fn request(kind: &str, object: &Value, old: Option<&Value>) -> Vec<u8> {
     let operation = if old.is_some() { "UPDATE" } else { "CREATE" };

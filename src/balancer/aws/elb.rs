@@ -16,13 +16,13 @@ use super::error::AwsError;
 use super::guard::{Fenced, WholeReply};
 use super::health::{self, Target};
 use super::writes::{Batch, Change};
-use crate::api::balancer::AwsSpec;
-use crate::balancer::cloud::credentials::CredentialCache;
-use crate::balancer::cloud::rate_limit::RateLimit;
-use crate::balancer::cloud::{ATTEMPTS, DEADLINE};
-use crate::balancer::fair::Caller;
-use crate::fence::Fence;
-use crate::model::key::Name;
+use crate::app::api::balancer::AwsSpec;
+use crate::app::balancer::cloud::credentials::CredentialCache;
+use crate::app::balancer::cloud::rate_limit::RateLimit;
+use crate::app::balancer::cloud::{ATTEMPTS, DEADLINE};
+use crate::app::balancer::fair::Caller;
+use crate::app::fence::Fence;
+use crate::app::model::key::Name;
 
 /// The lowest limit that AWS has published for an account.
 const CALLS_A_SECOND: f64 = 10.0;

@@ -7,10 +7,10 @@ use aws_sdk_elasticloadbalancingv2::error::{ErrorMetadata, ProvideErrorMetadata,
 use http_body_util::LengthLimitError;
 
 use super::guard::is_well_formed;
-use crate::balancer::call::{self, LARGEST_REPLY, quote};
-use crate::balancer::cloud::{DEADLINE, causes};
-use crate::fence::NotLeader;
-use crate::model::listing::Failure;
+use crate::app::balancer::call::{self, LARGEST_REPLY, quote};
+use crate::app::balancer::cloud::{DEADLINE, causes};
+use crate::app::fence::NotLeader;
+use crate::app::model::pool::listing::Failure;
 
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

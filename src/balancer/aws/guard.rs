@@ -12,9 +12,9 @@ use http_body_util::{BodyExt, Limited, StreamBody};
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
 use super::error::AwsError;
-use crate::balancer::buffer::Allowance;
-use crate::balancer::call::LARGEST_REPLY;
-use crate::fence::Fence;
+use crate::app::balancer::buffer::Allowance;
+use crate::app::balancer::call::LARGEST_REPLY;
+use crate::app::fence::Fence;
 
 /// Asks the fence last of all: after the rate limit, and after any wait for credentials.
 #[derive(Debug)]

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use aws_sdk_elasticloadbalancingv2::types::{TargetHealth, TargetHealthDescription};
 
 use super::error::AwsError;
-use crate::balancer::call::quote;
-use crate::model::listing::State;
+use crate::app::balancer::call::quote;
+use crate::app::model::pool::listing::State;
 
 /// A registered target.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -22,10 +22,10 @@ use self::health::Target;
 use self::writes::{Batch, RecentWrites};
 use super::fair::Caller;
 use super::{Answer, Call, Instance, Order, Pool};
-use crate::api::balancer::AwsSpec;
-use crate::fence::Fence;
-use crate::model::key::Name;
-use crate::model::listing::{Failure, Listing};
+use crate::app::api::balancer::AwsSpec;
+use crate::app::fence::Fence;
+use crate::app::model::key::Name;
+use crate::app::model::pool::listing::{Failure, Listing};
 
 /// Enough to find one bad target in a full batch. What remains is done at the next poll.
 const WRITES_A_POLL: usize = 20;

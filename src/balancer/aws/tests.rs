@@ -12,9 +12,9 @@ use aws_smithy_runtime_api::client::http::{
 };
 
 use super::*;
-use crate::balancer::Joining;
-use crate::balancer::call::LARGEST_REPLY;
-use crate::model::listing::State;
+use crate::app::balancer::Joining;
+use crate::app::balancer::call::LARGEST_REPLY;
+use crate::app::model::pool::listing::State;
 
 const ARN: &str = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/web/1";
 

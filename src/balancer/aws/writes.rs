@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::health::Target;
-use crate::balancer::Order;
-use crate::model::listing::{Listing, Remnant, State};
+use crate::app::balancer::Order;
+use crate::app::model::pool::listing::{Listing, Remnant, State};
 
 /// Targets in one call, as the AWS Load Balancer Controller sends them.
 const BATCH: usize = 200;
@@ -199,7 +199,7 @@ impl RecentWrites {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::balancer::Joining;
+    use crate::app::balancer::Joining;
 
     fn pod(port: u16) -> SocketAddr {
         SocketAddr::from(([10, 0, 0, 1], port))

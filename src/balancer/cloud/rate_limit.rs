@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::balancer::fair::{Caller, FairQueue};
+use crate::app::balancer::fair::{Caller, FairQueue};
 
 /// Calls a second that throttling never takes away.
 const FLOOR: f64 = 1.0;

@@ -12,14 +12,14 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::reply::{self, GcpError, Location, Page};
-use crate::api::balancer::{GcpAuth, GcpSpec};
-use crate::balancer::buffer::Buffer;
-use crate::balancer::call::{self, LARGEST_REPLY, quote};
-use crate::balancer::cloud::credentials::CredentialCache;
-use crate::balancer::cloud::rate_limit::RateLimit;
-use crate::balancer::cloud::{ATTEMPTS, DEADLINE, causes};
-use crate::balancer::fair::Caller;
-use crate::model::listing::Health;
+use crate::app::api::balancer::{GcpAuth, GcpSpec};
+use crate::app::balancer::buffer::Buffer;
+use crate::app::balancer::call::{self, LARGEST_REPLY, quote};
+use crate::app::balancer::cloud::credentials::CredentialCache;
+use crate::app::balancer::cloud::rate_limit::RateLimit;
+use crate::app::balancer::cloud::{ATTEMPTS, DEADLINE, causes};
+use crate::app::balancer::fair::Caller;
+use crate::app::model::pool::listing::Health;
 
 const ENDPOINT: &str = "https://compute.googleapis.com";
 const SCOPE: &str = "https://www.googleapis.com/auth/compute.readonly";
@@ -43,7 +43,7 @@ impl Compute {
     pub fn new(spec: &GcpSpec) -> Self {
         let mut client = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
-            .user_agent(crate::balancer::USER_AGENT);
+            .user_agent(crate::app::balancer::USER_AGENT);
         // The system's roots are loaded only where they are needed, as an image may have none.
         if (spec.endpoint.as_ref()).is_some_and(|url| url.starts_with("http://")) {
             client = client.tls_certs_only([]);

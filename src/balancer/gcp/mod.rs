@@ -18,9 +18,9 @@ use self::compute::Compute;
 use self::reply::{GcpError, Location};
 use super::fair::Caller;
 use super::{Answer, Call, Instance, Pool};
-use crate::api::balancer::GcpSpec;
-use crate::model::discovery::MAX_ZONES;
-use crate::model::listing::{Failure, Health, Listing, State};
+use crate::app::api::balancer::GcpSpec;
+use crate::app::model::pool::listing::{Failure, Health, Listing, State};
+use crate::app::model::settings::discovery::MAX_ZONES;
 
 /// How soon a group in a new zone is noticed, when GKE does not report the zones.
 const SEARCH_EVERY: Duration = Duration::from_secs(10);

@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::balancer::call::{json_object, quote};
-use crate::model::listing::{Health, State};
+use crate::app::balancer::call::{json_object, quote};
+use crate::app::model::pool::listing::{Health, State};
 
 /// A failed call. The words name the cause, and are the same at the next call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

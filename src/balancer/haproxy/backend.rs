@@ -11,11 +11,11 @@ use super::digest::Digest;
 use super::parse::{self, Backend, Server};
 use super::steps::{self, Step};
 use super::watcher::Seen;
-use crate::balancer::call::quote;
-use crate::balancer::fair::Caller;
-use crate::balancer::{Call, Order};
-use crate::fence::Fence;
-use crate::model::listing::{Failure, Listing, State};
+use crate::app::balancer::call::quote;
+use crate::app::balancer::fair::Caller;
+use crate::app::balancer::{Call, Order};
+use crate::app::fence::Fence;
+use crate::app::model::pool::listing::{Failure, Listing, State};
 
 /// Servers to a round trip.
 const BATCH: usize = 32;

@@ -2,7 +2,7 @@
 
 use super::connections::{Abort, Connections};
 use super::parse;
-use crate::balancer::Call;
+use crate::app::balancer::Call;
 
 pub async fn exists(connections: &Connections, call: &Call<'_>) -> Result<bool, Abort> {
     let name = &call.pool.name;

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::session::{Session, SessionError};
-use crate::balancer::buffer::Buffer;
-use crate::balancer::call::{DEADLINE, late, malformed};
-use crate::balancer::fair::{Caller, FairQueue, Slot};
-use crate::model::listing::Failure;
+use crate::app::balancer::buffer::Buffer;
+use crate::app::balancer::call::{DEADLINE, late, malformed};
+use crate::app::balancer::fair::{Caller, FairQueue, Slot};
+use crate::app::model::pool::listing::Failure;
 
 /// HAProxy's default `stats maxconn` is 10, and people and exporters need some.
 const CONNECTIONS: usize = 3;

@@ -2,8 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::balancer::call::malformed;
-use crate::model::listing::Failure;
+use crate::app::balancer::call::malformed;
+use crate::app::model::pool::listing::Failure;
 
 /// The columns that a server's verdict and its next step depend on.
 const COLUMNS: [&str; 11] = [

@@ -28,10 +28,10 @@ use super::call::malformed;
 use super::endpoint::{Connect, Endpoints};
 use super::fair::Caller;
 use super::{Answer, Call, Instance, Order, Pool};
-use crate::api::balancer::{HaproxySpec, Kind, Mode};
-use crate::fence::Fence;
-use crate::model::listing::{Failure, Listing};
-use crate::model::pool_name;
+use crate::app::api::balancer::{HaproxySpec, Kind, Mode};
+use crate::app::fence::Fence;
+use crate::app::model::pool::listing::{Failure, Listing};
+use crate::app::model::pool::pool_name;
 
 /// How often a backend is looked at while nobody waits for it, or while it does not exist.
 const IDLE_PERIOD: Duration = Duration::from_secs(2);

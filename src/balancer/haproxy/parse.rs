@@ -9,8 +9,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use super::ids::Ids;
-use crate::balancer::call::{malformed, quote};
-use crate::model::listing::{Failure, Listing, Remnant, State};
+use crate::app::balancer::call::{malformed, quote};
+use crate::app::model::pool::listing::{Failure, Listing, Remnant, State};
 
 pub(super) const NO_BACKEND: &str = "Can't find backend";
 

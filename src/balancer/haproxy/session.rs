@@ -8,9 +8,9 @@ use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::balancer::buffer::Buffer;
-use crate::balancer::call::{cause, malformed, quote};
-use crate::model::listing::Failure;
+use crate::app::balancer::buffer::Buffer;
+use crate::app::balancer::call::{cause, malformed, quote};
+use crate::app::model::pool::listing::Failure;
 
 const PROMPT: &[u8] = b"\n> ";
 const MASTER_PROMPT: &[u8] = b"master";

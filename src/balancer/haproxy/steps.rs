@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use super::ids::Ids;
 use super::parse::{Admin, Check, Server, Settings};
-use crate::balancer::{Joining, Order};
+use crate::app::balancer::{Joining, Order};
 
 /// Commands for one server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::connections::{Abort, Connections, Worker, retry_stale};
 use super::digest::{self, Digest};
-use crate::balancer::call::pause_after;
-use crate::balancer::fair::Caller;
+use crate::app::balancer::call::pause_after;
+use crate::app::balancer::fair::Caller;
 
 /// How often HAProxy is asked whether it has been reloaded.
 const HEARTBEAT: Duration = Duration::from_millis(100);

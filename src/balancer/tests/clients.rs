@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::*;
-use crate::balancer::call::LARGEST_REPLY;
+use crate::app::balancer::call::LARGEST_REPLY;
 
 const URL_KINDS: [&str; 3] = ["http", "traefik", "envoy"];
 

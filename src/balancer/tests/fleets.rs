@@ -8,7 +8,7 @@ use rustls::pki_types::PrivateKeyDer;
 use serde_json::json;
 
 use super::*;
-use crate::balancer::roster::Roster;
+use crate::app::balancer::roster::Roster;
 
 fn labels(members: &[Member]) -> Vec<&str> {
     members.iter().map(|one| one.label.as_str()).collect()

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::endpoint::Secret;
 use super::fleet::{Fleet, Member};
 use super::{Instance, Pool};
-use crate::model::listing::{Failure, Listing, State};
+use crate::app::model::pool::listing::{Failure, Listing, State};
 
 const ONE_HEALTHY: &str = r#"{"targets":[{"address":"10.0.0.7","port":80,"state":"healthy"}]}"#;
 

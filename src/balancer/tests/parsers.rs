@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::balancer::haproxy::parse;
-use crate::balancer::{envoy, http, traefik};
+use crate::app::balancer::haproxy::parse;
+use crate::app::balancer::{envoy, http, traefik};
 
 const STATE_HEADER: &str = "1\n# be_id be_name srv_name srv_addr srv_admin_state srv_uweight \
     srv_check_state srv_agent_state srv_port\n";

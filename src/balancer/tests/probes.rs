@@ -1,8 +1,8 @@
 //! The built-in probe.
 
 use super::*;
-use crate::balancer::probe::Probe;
-use crate::model::listing::Health;
+use crate::app::balancer::probe::Probe;
+use crate::app::model::pool::listing::Health;
 
 async fn attempt(probe: &Probe) -> Health {
     let listing = probe.read(&pool("ignored")).await.unwrap();

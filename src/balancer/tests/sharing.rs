@@ -5,8 +5,8 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::json;
 
 use super::*;
-use crate::balancer::Call;
-use crate::balancer::probe::Probe;
+use crate::app::balancer::Call;
+use crate::app::balancer::probe::Probe;
 
 async fn read_for(
     namespace: &str,

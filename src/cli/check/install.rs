@@ -6,14 +6,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::report::Check;
-use crate::cli::live;
-use crate::cli::status::health::Installed;
-use crate::cli::survey::{Survey, inquiry};
-use crate::cluster::api::Api;
-use crate::model::key::Name;
-use crate::model::pod::Pod;
-use crate::wire::Wire;
-use crate::wire::findings::ANNOTATION;
+use crate::app::cli::live;
+use crate::app::cli::status::health::Installed;
+use crate::app::cli::survey::{Survey, inquiry};
+use crate::app::cluster::api::Api;
+use crate::app::model::key::Name;
+use crate::app::model::pod::Pod;
+use crate::app::wire::Wire;
+use crate::app::wire::findings::ANNOTATION;
 
 /// A leader renews the Lease every 2 s.
 const RENEWS_WITHIN: Duration = Duration::from_secs(6);

@@ -13,8 +13,8 @@ use super::live::{self, Scope};
 use super::output::{Output, count};
 use super::status::health::Installed;
 use super::survey::Survey;
-use crate::cluster::api::Api;
-use crate::install::NAME;
+use crate::app::cluster::api::Api;
+use crate::app::install::NAME;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::report::Check;
-use crate::admission::audit::Flaw;
-use crate::cli::output::count;
-use crate::cli::survey::Survey;
-use crate::cli::survey::pod::{LivePod, Workload};
-use crate::clock;
-use crate::model::gate;
+use crate::app::admission::audit::Flaw;
+use crate::app::cli::output::count;
+use crate::app::cli::survey::Survey;
+use crate::app::cli::survey::pod::{LivePod, Workload};
+use crate::app::clock;
+use crate::app::model::gate;
 
 /// A gate that has held a pod with ready containers for longer than this is worth a look.
 const LONG_WAIT: Duration = Duration::from_secs(60);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::cli::output::{count, plain};
+use crate::app::cli::output::{count, plain};
 
 /// How many of a check's findings the text shows. The JSON has them all.
 const SHOWN: usize = 20;

@@ -1,12 +1,12 @@
 //! The checks of Namespaces, Services, Balancers and pools.
 
 use super::report::Check;
-use crate::cli::summary::{Summary, why_disabled};
-use crate::cli::survey::{Survey, pool_trouble};
-use crate::model::key::Name;
-use crate::model::names::INJECT;
-use crate::model::plan::{Judge, Missing, Plan, namespace_problems};
-use crate::wire::findings::{Pool, PoolState};
+use crate::app::cli::summary::{Summary, why_disabled};
+use crate::app::cli::survey::{Survey, pool_trouble};
+use crate::app::model::key::Name;
+use crate::app::model::names::INJECT;
+use crate::app::model::settings::plan::{Judge, Missing, Plan, namespace_problems};
+use crate::app::wire::findings::{Pool, PoolState};
 
 const HIDDEN: &str = "you may not list Balancers, and no replica said";
 

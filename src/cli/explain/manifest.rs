@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use serde_json::Value;
 
 use super::source::{self, Data, Flaw, Node};
-use crate::model::key::Key;
+use crate::app::model::key::Key;
 
 /// Where Kubernetes wants every value to be a string.
 const STRING_MAPS: [&str; 4] = ["labels", "annotations", "selector", "matchLabels"];

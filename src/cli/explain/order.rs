@@ -1,9 +1,9 @@
 //! kubectl applies objects in the order given, and a pod that is older than its Service gets nothing from it.
 
 use super::manifest::{Manifest, Manifests};
-use crate::model::annotations::Choice;
-use crate::model::catalog::Catalog;
-use crate::model::pod::Pod;
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::annotations::Choice;
+use crate::app::model::settings::catalog::Catalog;
 
 /// One for each Service that asks for something for `pod`, and comes after its `workload`.
 pub fn warnings(workload: &Manifest, pod: &Pod, all: &Manifests, catalog: &Catalog) -> Vec<String> {

@@ -12,20 +12,20 @@ use serde_json::{Value, json};
 use super::manifest::{Manifest, Manifests};
 use super::order;
 use super::templates::{self, Template};
-use crate::admission::{self, Route};
-use crate::cli::summary::{Summary, why_disabled};
-use crate::install::NAME;
-use crate::model::balancer::Balancer;
-use crate::model::catalog::{Catalog, Cloud};
-use crate::model::hook::{Range, Source};
-use crate::model::key::{Key, Name};
-use crate::model::names::{self, ARGO_HASH, HOOK, INJECT};
-use crate::model::plan::{Missing, Plan};
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Service};
-use crate::wire::hook::extras;
-use crate::wire::json::Object;
-use crate::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
+use crate::app::admission::{self, Route};
+use crate::app::cli::summary::{Summary, why_disabled};
+use crate::app::install::NAME;
+use crate::app::model::drain::hook::{Range, Source};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names::{self, ARGO_HASH, HOOK, INJECT};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::catalog::{Catalog, Cloud};
+use crate::app::model::settings::plan::{Missing, Plan};
+use crate::app::wire::hook::extras;
+use crate::app::wire::json::Object;
+use crate::app::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 /// The types are the JSON output.
 #[derive(Debug, Default, Serialize)]

@@ -1,7 +1,7 @@
 //! The report as a paragraph for each workload and Service.
 
 use super::report::{Report, ServiceReport, Workload};
-use crate::cli::output::plain;
+use crate::app::cli::output::plain;
 
 pub fn render(report: &Report) -> String {
     let workloads = report.workloads.iter().map(workload);

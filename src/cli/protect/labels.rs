@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::core::{Selector, SelectorExt};
 
-use crate::cli::survey::pod::TEMPLATE_HASH;
-use crate::cluster::api::resource_of;
-use crate::model::catalog::Catalog;
-use crate::model::key::Key;
-use crate::model::pod::Pod;
-use crate::wire::{Resource, Wire};
+use crate::app::cli::survey::pod::TEMPLATE_HASH;
+use crate::app::cluster::api::resource_of;
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::{Resource, Wire};
 
 type Labels = BTreeMap<String, String>;
 
@@ -114,7 +114,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{catalog, namespace, pod, read, service, with};
+    use crate::app::fixtures::{catalog, namespace, pod, read, service, with};
 
     #[test]
     fn a_label_goes_only_if_no_policy_would_notice() {

@@ -19,9 +19,9 @@ use super::output::{count, plain};
 use super::summary::why_disabled;
 use super::survey::Survey;
 use super::survey::pod::{LivePod, Workload};
-use crate::cluster::api::Api;
-use crate::install::NAME;
-use crate::model::key::Key;
+use crate::app::cluster::api::Api;
+use crate::app::install::NAME;
+use crate::app::model::key::Key;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["service", "namespace", "all_namespaces"]))]

@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::labels::{self, Policy};
 use super::workload::{Deployment, ReplicaSet};
-use crate::cli::live;
-use crate::cli::survey::Survey;
-use crate::cli::survey::pod::{LivePod, Workload};
-use crate::cluster::api::Api;
-use crate::model::key::Key;
-use crate::model::plan::Plan;
-use crate::model::pod::Pod;
-use crate::wire::{Resource, Wire};
+use crate::app::cli::live;
+use crate::app::cli::survey::Survey;
+use crate::app::cli::survey::pod::{LivePod, Workload};
+use crate::app::cluster::api::Api;
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::plan::Plan;
+use crate::app::wire::{Resource, Wire};
 
 /// The volumes that are a disk, which is attached to one node at a time.
 const DISKS: [&str; 10] = [

@@ -15,17 +15,17 @@ use tokio::time::{Instant, sleep};
 
 use super::labels::{self, Policy};
 use super::workload::{Deployment, ReplicaSet};
-use crate::cli::live;
-use crate::cli::output::{count, plain};
-use crate::cli::survey::pod::{LivePod, MARK, Mark, TEMPLATE_HASH, Workload};
-use crate::cli::survey::{self, Survey};
-use crate::cluster::api::{Api, api_resource};
-use crate::model::duration;
-use crate::model::gate::Reason;
-use crate::model::key::Name;
-use crate::model::names;
-use crate::model::pod::Pod;
-use crate::wire::Wire;
+use crate::app::cli::live;
+use crate::app::cli::output::{count, plain};
+use crate::app::cli::survey::pod::{LivePod, MARK, Mark, TEMPLATE_HASH, Workload};
+use crate::app::cli::survey::{self, Survey};
+use crate::app::cluster::api::{Api, api_resource};
+use crate::app::model::duration;
+use crate::app::model::gate::Reason;
+use crate::app::model::key::Name;
+use crate::app::model::names;
+use crate::app::model::pod::Pod;
+use crate::app::wire::Wire;
 
 const POLL: Duration = Duration::from_secs(1);
 const REMIND: Duration = Duration::from_secs(20);
@@ -52,7 +52,7 @@ pub struct Freed {
 
 impl Replacement<'_> {
     pub fn say(&self, what: &str) -> anyhow::Result<()> {
-        crate::cli::print(format!("{}: {}\n", self.workload, plain(what)))
+        crate::app::cli::print(format!("{}: {}\n", self.workload, plain(what)))
     }
 
     pub async fn deployment(&self) -> anyhow::Result<Option<Deployment>> {

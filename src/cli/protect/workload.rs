@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::wire::json::{NumberOrName, Object};
-use crate::wire::{Resource, Wire};
+use crate::app::wire::json::{NumberOrName, Object};
+use crate::app::wire::{Resource, Wire};
 
 #[derive(Debug)]
 pub struct Deployment {

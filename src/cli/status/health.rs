@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 
-use crate::cli::live;
-use crate::clock;
-use crate::cluster::api::Api;
-use crate::install::NAME;
-use crate::model::key::Name;
-use crate::model::names::INJECT;
+use crate::app::cli::live;
+use crate::app::clock;
+use crate::app::cluster::api::Api;
+use crate::app::install::NAME;
+use crate::app::model::key::Name;
+use crate::app::model::names::INJECT;
 
 /// Far longer than the Lease lasts, because this machine's clock may differ from the leader's.
 const SILENT_LEADER: Duration = Duration::from_secs(30);
@@ -89,8 +89,8 @@ mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
     use super::*;
-    use crate::fixtures::at;
-    use crate::install::Install;
+    use crate::app::fixtures::at;
+    use crate::app::install::Install;
 
     /// The install that `manifests` prints, with a Lease that was renewed at second 0.
     fn installed(holder: &str) -> Installed {

@@ -15,8 +15,8 @@ use super::kubeconfig::Cluster;
 use super::live::{self, Scope};
 use super::output::{Format, Output, remark};
 use super::survey::Survey;
-use crate::cluster::api::Api;
-use crate::install::NAME;
+use crate::app::cluster::api::Api;
+use crate::app::install::NAME;
 use health::Installed;
 use report::Report;
 

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::admission::audit::{Flaw, Shortfall};
-use crate::cli::summary::Summary;
-use crate::cli::survey::pod::{Hold, LivePod};
-use crate::cli::survey::{Survey, pool_trouble};
-use crate::clock;
-use crate::model::key::{Key, Name};
-use crate::model::plan::{Missing, Plan};
-use crate::model::pod::{Gate, Pod};
-use crate::model::{early, gate, names};
-use crate::wire::findings::Pool;
+use crate::app::admission::audit::{Flaw, Shortfall};
+use crate::app::cli::summary::Summary;
+use crate::app::cli::survey::pod::{Hold, LivePod};
+use crate::app::cli::survey::{Survey, pool_trouble};
+use crate::app::clock;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::{Gate, Pod};
+use crate::app::model::settings::plan::{Missing, Plan};
+use crate::app::model::{early, gate, names};
+use crate::app::wire::findings::Pool;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

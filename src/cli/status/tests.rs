@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use super::report::Report;
 use super::text::render;
-use crate::cli::survey::Survey;
-use crate::cli::survey::pod::LivePod;
-use crate::cluster::index::Change;
-use crate::cluster::index::Index;
-use crate::fixtures::read;
-use crate::model::names;
-use crate::model::plan::Missing;
-use crate::model::service::{Namespace, Service};
+use crate::app::cli::survey::Survey;
+use crate::app::cli::survey::pod::LivePod;
+use crate::app::cluster::index::Change;
+use crate::app::cluster::index::Index;
+use crate::app::fixtures::read;
+use crate::app::model::names;
+use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::plan::Missing;
 
 const NOW: Timestamp = Timestamp::constant(90, 0);
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::report::{PodState, Report, ServiceState};
-use crate::cli::output::{count, plain, table};
-use crate::model::{duration, names};
+use crate::app::cli::output::{count, plain, table};
+use crate::app::model::{duration, names};
 
 const REPLACE: &str = "run readygate protect";
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::cli::live;
-use crate::cluster::api::Api;
-use crate::model::key::Key;
-use crate::model::service::Service;
-use crate::wire::Wire;
-use crate::wire::findings::{ANNOTATION, Findings, Reply};
+use crate::app::cli::live;
+use crate::app::cluster::api::Api;
+use crate::app::model::key::Key;
+use crate::app::model::service::Service;
+use crate::app::wire::Wire;
+use crate::app::wire::findings::{ANNOTATION, Findings, Reply};
 
 const RETRY_FOR: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(300);

@@ -17,16 +17,16 @@ use self::pod::LivePod;
 use super::live;
 use super::output::count;
 use super::summary::{Summary, why_disabled};
-use crate::cluster::api::Api;
-use crate::cluster::index::{Change, Index};
-use crate::model::annotations::Choice;
-use crate::model::early::{self, Slice};
-use crate::model::key::{Key, Name};
-use crate::model::plan::{Judge, Missing, Plan};
-use crate::model::pod::Pod;
-use crate::model::service::Service;
-use crate::wire::Wire;
-use crate::wire::findings::{Findings, Pool, PoolState};
+use crate::app::cluster::api::Api;
+use crate::app::cluster::index::{Change, Index};
+use crate::app::model::early::{self, Slice};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::service::Service;
+use crate::app::model::settings::annotations::Choice;
+use crate::app::model::settings::plan::{Judge, Missing, Plan};
+use crate::app::wire::Wire;
+use crate::app::wire::findings::{Findings, Pool, PoolState};
 
 const INQUIRIES_AT_ONCE: usize = 4;
 

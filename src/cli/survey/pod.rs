@@ -7,18 +7,18 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::admission::audit::{self, Audit};
-use crate::clock;
-use crate::model::catalog::Catalog;
-use crate::model::drain::Drain;
-use crate::model::gate::Reason;
-use crate::model::key::{Key, Name};
-use crate::model::names::{ARGO_HASH, DEREGISTERED};
-use crate::model::pod::Pod;
-use crate::wire::Wire;
-use crate::wire::json::{Condition, Object, or_default};
-use crate::wire::stopping::Owner;
-use crate::wire::watched_pod::WatchedPod;
+use crate::app::admission::audit::{self, Audit};
+use crate::app::clock;
+use crate::app::model::drain::Drain;
+use crate::app::model::gate::Reason;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::names::{ARGO_HASH, DEREGISTERED};
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::Wire;
+use crate::app::wire::json::{Condition, Object, or_default};
+use crate::app::wire::stopping::Owner;
+use crate::app::wire::watched_pod::WatchedPod;
 
 /// The label by which a Deployment's ReplicaSet owns a pod.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";

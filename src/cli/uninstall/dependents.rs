@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cluster::records::StoredRecord;
-use crate::model::catalog::Catalog;
-use crate::model::early::{self, Slice};
-use crate::model::key::Key;
-use crate::model::plan::{Judge, Plan};
-use crate::model::record::PoolId;
+use crate::app::cluster::records::StoredRecord;
+use crate::app::model::early::{self, Slice};
+use crate::app::model::key::Key;
+use crate::app::model::pool::record::PoolId;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::plan::{Judge, Plan};
 
 /// A sentence for each. Records and slices count too: readygate may not have caught up with their Service.
 pub fn list(

@@ -1,7 +1,7 @@
 //! The pods that a gate is holding back. Some may be a bad release, which an uninstall would let in.
 
-use crate::cli::output::{count, plain};
-use crate::model::pod::Pod;
+use crate::app::cli::output::{count, plain};
+use crate::app::model::pod::Pod;
 
 /// Empty if there are none.
 pub fn text(mut pods: Vec<Pod>) -> String {

@@ -8,11 +8,11 @@ use kube::api::{ApiResource, DeleteParams, GroupVersionKind};
 use kube::discovery::{Scope, verbs};
 use serde_json::Value;
 
-use crate::cli::live::cause;
-use crate::cluster::api::{Api, api_resource};
-use crate::install::NAME;
-use crate::model::key::Key;
-use crate::wire::Resource;
+use crate::app::cli::live::cause;
+use crate::app::cluster::api::{Api, api_resource};
+use crate::app::install::NAME;
+use crate::app::model::key::Key;
+use crate::app::wire::Resource;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {

@@ -6,8 +6,8 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::Value;
 
 use super::{Api, Error, api_resource, at};
-use crate::model::key::Key;
-use crate::wire::Resource;
+use crate::app::model::key::Key;
+use crate::app::wire::Resource;
 
 /// Each webhook that does not answer takes its own timeout. The API server gives up after 34 s.
 const DEADLINE: Duration = Duration::from_secs(40);

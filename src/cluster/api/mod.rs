@@ -19,10 +19,10 @@ use serde::Serialize;
 
 pub(crate) use self::stream::Query;
 pub(crate) use self::whole::resource_of;
-use crate::fence::{Fence, NotLeader};
-use crate::model::key::Key;
-use crate::wire::json::Object;
-use crate::wire::{Resource, Wire};
+use crate::app::fence::{Fence, NotLeader};
+use crate::app::model::key::Key;
+use crate::app::wire::json::Object;
+use crate::app::wire::{Resource, Wire};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 250;

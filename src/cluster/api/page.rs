@@ -202,7 +202,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::fixtures::seeded())]
+        #![proptest_config(crate::app::fixtures::seeded())]
 
         #[test]
         fn a_page_reads_the_same_wherever_its_packets_end((items, text) in any_list(), packet in 1..80usize) {

@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Api, Error, api_resource, at, post};
-use crate::cluster::client;
-use crate::model::key::Key;
-use crate::wire::Resource;
+use crate::app::cluster::client;
+use crate::app::model::key::Key;
+use crate::app::wire::Resource;
 
 /// Discovery makes a call for each API group.
 const DISCOVERY_DEADLINE: Duration = Duration::from_secs(15);

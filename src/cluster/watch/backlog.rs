@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::follow::Update;
-use crate::model::key::Key;
+use crate::app::model::key::Key;
 
 pub(super) struct Backlog<T> {
     queue: Mutex<Queue<T>>,
@@ -92,7 +92,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::fixtures::key;
+    use crate::app::fixtures::key;
 
     fn changed(name: &str, state: Option<u32>) -> Update<u32> {
         Update::Changed(key(name), state)

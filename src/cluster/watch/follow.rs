@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::Staleness;
-use crate::cluster::api::{Api, Error, Query, api_resource};
-use crate::model::key::Key;
-use crate::wire::Wire;
-use crate::wire::json::{Object, Text};
+use crate::app::cluster::api::{Api, Error, Query, api_resource};
+use crate::app::model::key::Key;
+use crate::app::wire::Wire;
+use crate::app::wire::json::{Object, Text};
 
 const PAGE_SIZE: u32 = 100;
 const WATCH_SECONDS: u32 = 60;

@@ -17,18 +17,18 @@ pub(crate) use self::staleness::Staleness;
 use super::SharedCatalog;
 use super::api::Api;
 use super::hooked::HookedPods;
-use crate::api::group::ReadinessGroup;
-use crate::index::{self, Change};
-use crate::model::balancer::Balancer;
-use crate::model::catalog::{Catalog, Cloud};
-use crate::model::contents::Found;
-use crate::model::key::Key;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Node, Service};
-use crate::wire::hook::{WithExtras, WithHook};
-use crate::wire::slice::SliceWithSource;
-use crate::wire::watched_pod::WatchedPod;
-use crate::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
+use crate::app::api::group::ReadinessGroup;
+use crate::app::index::{self, Change};
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::Found;
+use crate::app::model::service::{Namespace, Node, Service};
+use crate::app::model::settings::catalog::{Catalog, Cloud};
+use crate::app::wire::hook::{WithExtras, WithHook};
+use crate::app::wire::slice::SliceWithSource;
+use crate::app::wire::watched_pod::WatchedPod;
+use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 #[derive(Debug)]
 pub enum News {

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::*;
-use crate::fixtures::{key, pod, service, with};
-use crate::model::catalog::Catalog;
-use crate::model::pod::Pod;
+use crate::app::fixtures::{key, pod, service, with};
+use crate::app::model::pod::Pod;
+use crate::app::model::settings::catalog::Catalog;
 
 enum Reply {
     /// These lines, and then the end of the body.

@@ -6,14 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::clock;
-use crate::controller::protocol::PollId;
-use crate::model::census::{Counts, Targets, Waiting};
-use crate::model::gate;
+use crate::app::clock;
+use crate::app::controller::protocol::PollId;
+use crate::app::model::gate;
+use crate::app::model::pool::census::{Counts, Targets, Waiting};
 
 impl Engine {
     /// A pod counts for each gate that holds it.
-    pub(in crate::controller) fn waiting_by_service(&self, now: Timestamp) -> Vec<Waiting> {
+    pub(in crate::app::controller) fn waiting_by_service(&self, now: Timestamp) -> Vec<Waiting> {
         let mut held = BTreeMap::<_, (usize, Duration)>::new();
         let pods = self.leader.iter().flat_map(|_| self.index.pods());
         for pod in pods.filter(|pod| !pod.is_leaving()) {
@@ -38,7 +38,7 @@ impl Engine {
     }
 
     /// The pools that are being read, for each Service that names one or is registered in it.
-    pub(in crate::controller) fn targets_by_service(&self) -> Vec<Targets> {
+    pub(in crate::app::controller) fn targets_by_service(&self) -> Vec<Targets> {
         let Some(leader) = &self.leader else {
             return Vec::new();
         };

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use super::outbox::Outbox;
 use super::queue::{Queue, Work};
-use crate::controller::protocol::{Command, Request};
-use crate::index::Index;
-use crate::wire::event::Event;
+use crate::app::controller::protocol::{Command, Request};
+use crate::app::index::Index;
+use crate::app::wire::event::Event;
 
 pub(super) struct Context<'a> {
     pub index: &'a Index,

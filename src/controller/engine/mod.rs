@@ -2,31 +2,26 @@
 
 mod census;
 mod context;
-mod departures;
-mod gates;
-mod groups;
+mod drain;
+mod early;
+mod gate;
+mod group;
 mod leader;
-mod nudges;
 mod outbox;
-mod polls;
+mod pool;
 mod queue;
-mod reachable;
-mod register;
-mod services;
-mod slices;
-mod stranded;
+mod settings;
 #[cfg(test)]
 mod tests;
-mod wait;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use self::leader::Leader;
-pub(super) use self::register::Existence;
+pub(super) use self::pool::register::Existence;
 use super::protocol::{Command, Reply};
-use crate::index::{Change, Index, Update};
+use crate::app::index::{Change, Index, Update};
 
 #[derive(Debug)]
 pub struct Engine {

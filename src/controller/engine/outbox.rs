@@ -8,10 +8,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::queue::Work;
-use crate::clock::after;
-use crate::controller::protocol::{Outcome, Request, Subject, Write};
-use crate::index::Seen;
-use crate::model::key::Name;
+use crate::app::clock::after;
+use crate::app::controller::protocol::{Outcome, Request, Subject, Write};
+use crate::app::index::Seen;
+use crate::app::model::key::Name;
 
 /// Requests under way at once for one namespace.
 const SHARE: usize = 16;
@@ -252,11 +252,11 @@ fn has_yet_to_see(seen: Seen, subject: &Subject, version: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controller::protocol::Read;
-    use crate::fixtures::{at, key, pod, read};
-    use crate::model::gate::{Decision, Reason};
-    use crate::model::key::Key;
-    use crate::model::pod::Pod;
+    use crate::app::controller::protocol::Read;
+    use crate::app::fixtures::{at, key, pod, read};
+    use crate::app::model::gate::{Decision, Reason};
+    use crate::app::model::key::Key;
+    use crate::app::model::pod::Pod;
 
     fn gate(reason: Reason) -> Request {
         let decision = ("service.readygate.io/web".into(), Decision::new(reason, ""));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::controller::protocol::Subject;
-use crate::model::key::Name;
+use crate::app::controller::protocol::Subject;
+use crate::app::model::key::Name;
 
 /// A subject, and the namespace whose turn it uses. That is empty for the cluster's own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,8 +117,8 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, key};
-    use crate::model::key::Key;
+    use crate::app::fixtures::{at, key};
+    use crate::app::model::key::Key;
 
     fn drain(queue: &mut Queue) -> Vec<Subject> {
         std::iter::from_fn(|| queue.next())

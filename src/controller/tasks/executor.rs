@@ -7,12 +7,12 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::fleets::Fleets;
 use super::requests::Requests;
-use crate::cluster::api::Api;
-use crate::cluster::events::{self, Recorder};
-use crate::controller::protocol::{Command, Outcome, Reply, Request, Subject};
-use crate::fence::Fence;
-use crate::metrics::Metrics;
-use crate::model::key::Name;
+use crate::app::cluster::api::Api;
+use crate::app::cluster::events::{self, Recorder};
+use crate::app::controller::protocol::{Command, Outcome, Reply, Request, Subject};
+use crate::app::fence::Fence;
+use crate::app::metrics::Metrics;
+use crate::app::model::key::Name;
 
 /// How many replies the engine is given between two turns.
 const BATCH: usize = 256;

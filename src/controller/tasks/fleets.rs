@@ -12,17 +12,17 @@ use tokio::time::Instant;
 
 use super::instance_poll::PollContext;
 use super::poller::Poller;
-use crate::api::balancer::Kind;
-use crate::balancer::fleet::{Fleet, Member};
-use crate::balancer::probe::Probe;
-use crate::balancer::roster::Roster;
-use crate::cluster::api::Api;
-use crate::controller::protocol::{PollId, PollSpec, Report};
-use crate::fence::Fence;
-use crate::metrics::Metrics;
-use crate::model::balancer::Balancer;
-use crate::model::key::{Key, Name};
-use crate::wire::{Resource, Wire};
+use crate::app::api::balancer::Kind;
+use crate::app::balancer::fleet::{Fleet, Member};
+use crate::app::balancer::probe::Probe;
+use crate::app::balancer::roster::Roster;
+use crate::app::cluster::api::Api;
+use crate::app::controller::protocol::{PollId, PollSpec, Report};
+use crate::app::fence::Fence;
+use crate::app::metrics::Metrics;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::wire::{Resource, Wire};
 
 /// How often names are resolved and the Secret is read again.
 const REFRESH: Duration = Duration::from_secs(2);

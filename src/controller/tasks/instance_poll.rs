@@ -8,14 +8,14 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use crate::balancer::fleet::Member;
-use crate::balancer::{Answer, Call, Instance, Order, Pool, removes_more};
-use crate::clock;
-use crate::controller::protocol::{Demand, PollId, PollSpec};
-use crate::fence::Fence;
-use crate::metrics::Metrics;
-use crate::model::listing::{Failure, Listing};
-use crate::model::verdict::Reading;
+use crate::app::balancer::fleet::Member;
+use crate::app::balancer::{Answer, Call, Instance, Order, Pool, removes_more};
+use crate::app::clock;
+use crate::app::controller::protocol::{Demand, PollId, PollSpec};
+use crate::app::fence::Fence;
+use crate::app::metrics::Metrics;
+use crate::app::model::pool::listing::{Failure, Listing};
+use crate::app::model::pool::verdict::Reading;
 
 /// A call that has taken this long is given up for a new removal, unless it carries one itself.
 const MAKE_WAY_AFTER: Duration = Duration::from_millis(500);

@@ -6,22 +6,22 @@ use jiff::Timestamp;
 use kube::api::Patch;
 use serde_json::json;
 
-use crate::api::group::ReadinessGroup;
-use crate::clock;
-use crate::cluster::api::{Api, Error};
-use crate::cluster::events::{Event, Recorder};
-use crate::cluster::{conditions, freshness, groups, records};
-use crate::controller::protocol::{Outcome, Read, Request, Write};
-use crate::metrics::Metrics;
-use crate::model::balancer::Balancer;
-use crate::model::early::{Edit, Slice};
-use crate::model::gate::{self, Decision, Reason};
-use crate::model::key::Name;
-use crate::model::names;
-use crate::model::pod::{Gate, Pod};
-use crate::model::service::Service;
-use crate::wire::stateful_set::StatefulSet;
-use crate::wire::{self, TargetGroupBinding, Wire};
+use crate::app::api::group::ReadinessGroup;
+use crate::app::clock;
+use crate::app::cluster::api::{Api, Error};
+use crate::app::cluster::events::{Event, Recorder};
+use crate::app::cluster::{conditions, freshness, groups, records};
+use crate::app::controller::protocol::{Outcome, Read, Request, Write};
+use crate::app::metrics::Metrics;
+use crate::app::model::early::{Edit, Slice};
+use crate::app::model::gate::{self, Decision, Reason};
+use crate::app::model::key::Name;
+use crate::app::model::names;
+use crate::app::model::pod::{Gate, Pod};
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::service::Service;
+use crate::app::wire::stateful_set::StatefulSet;
+use crate::app::wire::{self, TargetGroupBinding, Wire};
 
 #[derive(Clone)]
 pub(crate) struct Requests {

@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 
 use super::leaf::{self, Leaf};
-use crate::clock;
+use crate::app::clock;
 
 const LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A certificate is dated back by this much, for an API server whose clock is behind.

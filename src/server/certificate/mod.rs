@@ -27,11 +27,11 @@ use self::own::Own;
 use self::trust::Callers;
 use super::Options;
 use super::health::{Health, Pulse};
-use crate::cluster::api::{Api, resource_of};
-use crate::install::{CA_SECRET, NAME};
-use crate::metrics::Metrics;
-use crate::model::key::Key;
-use crate::wire::Resource;
+use crate::app::cluster::api::{Api, resource_of};
+use crate::app::install::{CA_SECRET, NAME};
+use crate::app::metrics::Metrics;
+use crate::app::model::key::Key;
+use crate::app::wire::Resource;
 
 const CONFIGURATIONS: Resource = resource_of::<MutatingWebhookConfiguration>();
 const SECRETS: Resource = resource_of::<Secret>();

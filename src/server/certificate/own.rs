@@ -19,10 +19,10 @@ use super::leaf::Serving;
 use super::plan::{self, Step, Stored};
 use super::trust::{self, Callers};
 use super::{CONFIGURATIONS, SECRETS};
-use crate::clock;
-use crate::cluster::api::{Api, Error};
-use crate::install::{CA_SECRET, NAME};
-use crate::model::key::Key;
+use crate::app::clock;
+use crate::app::cluster::api::{Api, Error};
+use crate::app::install::{CA_SECRET, NAME};
+use crate::app::model::key::Key;
 
 /// How long a new CA is in the bundle before a trusted leaf makes way for one of its own, so that
 /// every API server has heard of it.

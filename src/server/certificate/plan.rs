@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::authority::Authority;
 use super::trust::{Bundle, Callers};
-use crate::clock;
+use crate::app::clock;
 
 const OVERLAP: Duration = Duration::from_secs(3600);
 const MAX_RETIRED: usize = 8;

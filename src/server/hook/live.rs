@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::sleep;
 
-use crate::cluster::api::{Api, Error};
-use crate::model::hook::{HookedPod, Stage};
-use crate::model::key::{Key, Name};
-use crate::model::pod::Pod;
-use crate::model::service::Node;
-use crate::wire::hook::WithHook;
+use crate::app::cluster::api::{Api, Error};
+use crate::app::model::drain::hook::{HookedPod, Stage};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::service::Node;
+use crate::app::wire::hook::WithHook;
 
 const CONCURRENCY: usize = 8;
 /// Before each read. It bounds a namespace's reads, and is mostly enough for the watch to make one needless.

@@ -24,13 +24,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use self::live::{Found, Reader};
 use self::report::Report;
-use crate::cluster::SharedCatalog;
-use crate::cluster::api::Api;
-use crate::cluster::events::Recorder;
-use crate::cluster::hooked::{Entry, HookedPods};
-use crate::cluster::lease::Leadership;
-use crate::metrics::Metrics;
-use crate::model::hook::Stage;
+use crate::app::cluster::SharedCatalog;
+use crate::app::cluster::api::Api;
+use crate::app::cluster::events::Recorder;
+use crate::app::cluster::hooked::{Entry, HookedPods};
+use crate::app::cluster::lease::Leadership;
+use crate::app::metrics::Metrics;
+use crate::app::model::drain::hook::Stage;
 
 /// One address may be a whole node's pods.
 pub const CONNECTIONS_FOR_EACH_PEER: usize = 128;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::catalog::Catalog;
-use crate::model::hook::{HookedPod, Range};
-use crate::model::names::{DRAIN, DRAIN_TOO_SHORT};
-use crate::model::pod::Pod;
-use crate::model::service::Service;
-use crate::wire::event::Event;
+use crate::app::model::drain::hook::{HookedPod, Range};
+use crate::app::model::names::{DRAIN, DRAIN_TOO_SHORT};
+use crate::app::model::pod::Pod;
+use crate::app::model::service::Service;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::event::Event;
 
 /// How many of a pod's Services get the Event.
 const MAX_SERVICES: usize = 10;

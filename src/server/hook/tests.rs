@@ -13,11 +13,11 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::*;
-use crate::cluster::events::Event;
-use crate::fixtures::*;
-use crate::model::names::{DEREGISTERED, HOOK};
-use crate::model::pod::Pod;
-use crate::wire::hook::WithHook;
+use crate::app::cluster::events::Event;
+use crate::app::fixtures::*;
+use crate::app::model::names::{DEREGISTERED, HOOK};
+use crate::app::model::pod::Pod;
+use crate::app::wire::hook::WithHook;
 
 fn hooked(number: u8) -> Value {
     let patch = json!({"metadata": {"annotations": {HOOK: "2s..60s"}}, "spec": {"nodeName": "a"}});

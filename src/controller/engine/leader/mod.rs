@@ -7,23 +7,23 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::context::Context;
-use super::departures::{self, Departures};
-use super::gates::{Gates, Sources};
-use super::groups::Groups;
-use super::nudges::Nudges;
+use super::drain::{self, Departures};
+use super::early::Slices;
+use super::gate::stranded::Stranded;
+use super::gate::{Gates, Sources};
+use super::group::Groups;
 use super::outbox::Outbox;
-use super::polls::Polls;
+use super::pool::nudges::Nudges;
+use super::pool::polls::Polls;
+use super::pool::reachable::Reachable;
+use super::pool::register::{Existence, Register};
 use super::queue::{Queue, Work};
-use super::reachable::Reachable;
-use super::register::{Existence, Register};
-use super::services::Services;
-use super::slices::Slices;
-use super::stranded::Stranded;
-use crate::controller::protocol::{Command, Outcome, PollId, Read, Reply, Request, Subject};
-use crate::index::Index;
-use crate::model::key::{Key, Name};
-use crate::model::pod::Gate;
-use crate::model::record::PoolId;
+use super::settings::Services;
+use crate::app::controller::protocol::{Command, Outcome, PollId, Read, Reply, Request, Subject};
+use crate::app::index::Index;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Gate;
+use crate::app::model::pool::record::PoolId;
 
 /// The work of one step, in look-ups of a pod: a few milliseconds. A subject is never cut short.
 const STEP: u64 = 2048;
@@ -219,7 +219,7 @@ impl Leader {
                     return Vec::new();
                 };
                 if index.drain(key).is_some() {
-                    let services = departures::services_of(pod, index);
+                    let services = drain::services_of(pod, index);
                     return services
                         .map(|service| Subject::Service(service.key.clone()))
                         .collect();

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::Leader;
-use crate::controller::protocol::{Command, Subject};
-use crate::index::{Change, Index, Update};
-use crate::model::annotations::Choice;
-use crate::model::balancer::Balancer;
-use crate::model::drain::Drain;
-use crate::model::early::Slice;
-use crate::model::key::{Key, Name};
-use crate::model::pod::Pod;
+use crate::app::controller::protocol::{Command, Subject};
+use crate::app::index::{Change, Index, Update};
+use crate::app::model::drain::Drain;
+use crate::app::model::early::Slice;
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::settings::annotations::Choice;
 
 /// Whether a pod has a gate that may yet be written, or a group's keys that may be wrong.
 fn needs_reconcile(pod: &Pod) -> bool {

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use serde_json::json;
 
 use super::*;
-use crate::model::catalog::Cloud;
-use crate::model::gate::Reason;
-use crate::wire::TargetGroupBinding;
+use crate::app::model::gate::Reason;
+use crate::app::model::settings::catalog::Cloud;
+use crate::app::wire::TargetGroupBinding;
 
 const ARN: &str = "arn:aws:elasticloadbalancing:r:111:targetgroup/web/1";
 const IPV6: &str = "[fd00::1]:8080";

@@ -1,7 +1,7 @@
 //! The gauges for each Service.
 
 use super::world::{Flavour, World};
-use crate::fixtures::address;
+use crate::app::fixtures::address;
 
 /// Each pool with its healthy and unhealthy targets.
 fn pools(world: &World) -> Vec<(String, usize, usize)> {

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::world::{Flavour, HOME, Kind, World};
 use super::*;
-use crate::model::catalog::Cloud;
-use crate::wire::TargetGroupBinding;
+use crate::app::model::settings::catalog::Cloud;
+use crate::app::wire::TargetGroupBinding;
 
 #[test]
 fn a_nodes_pods_leave_with_it_unless_they_are_the_last() {
@@ -94,10 +94,10 @@ fn the_count_of_pods_that_missed_their_gate_follows_pods_and_services() {
 
 #[test]
 fn a_group_is_warned_only_of_a_stateful_set_that_withholds_its_pods() {
-    use crate::api::group::ReadinessGroup;
-    use crate::controller::protocol::{self, Command, Read, Reply, Request};
-    use crate::model::group::Startup;
-    use crate::model::names::{GROUP, GROUP_SIZE};
+    use crate::app::api::group::ReadinessGroup;
+    use crate::app::controller::protocol::{self, Command, Read, Reply, Request};
+    use crate::app::model::group::Startup;
+    use crate::app::model::names::{GROUP, GROUP_SIZE};
 
     for (ordered, replicas, warnings) in [(true, 2, 2), (true, 1, 0), (false, 2, 0)] {
         let owner = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "set"}]);

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::world::{DRAIN, Flavour, HOME, Kind, World};
-use crate::controller::protocol::{PollId, Request, Write};
-use crate::fixtures::{address, condition};
-use crate::model::listing::State;
-use crate::model::names::DEREGISTERED;
+use crate::app::controller::protocol::{PollId, Request, Write};
+use crate::app::fixtures::{address, condition};
+use crate::app::model::names::DEREGISTERED;
+use crate::app::model::pool::listing::State;
 
 const MAX: u64 = 120;
 
@@ -24,7 +24,7 @@ fn delete_gated(world: &mut World, number: u8, owner: &str) {
     pod["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"exec": {}}});
     world.api.put(
         Kind::Pod,
-        crate::fixtures::with(pod, json!({"metadata": metadata})),
+        crate::app::fixtures::with(pod, json!({"metadata": metadata})),
     );
 }
 

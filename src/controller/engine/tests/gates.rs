@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::cluster::conditions;
-use crate::model::gate::{Decision, Reason};
-use crate::model::names::GROUP;
+use crate::app::cluster::conditions;
+use crate::app::model::gate::{Decision, Reason};
+use crate::app::model::names::GROUP;
 
 fn observing(pods: &[Value]) -> Rig {
     let mut rig = Rig::new(

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::names::{GROUP, GROUP_SIZE};
+use crate::app::model::names::{GROUP, GROUP_SIZE};
 
 fn member(number: u8, size: Option<&str>, phase: &str) -> Value {
     let pod = with(

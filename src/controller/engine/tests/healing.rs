@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::world::{Flavour, HOME, Kind, World};
-use crate::controller::protocol::{Read, Request};
-use crate::model::contents::Integrity;
-use crate::model::record::PoolId;
+use crate::app::controller::protocol::{Read, Request};
+use crate::app::model::pool::contents::Integrity;
+use crate::app::model::pool::record::PoolId;
 
 fn name() -> String {
     PoolId {

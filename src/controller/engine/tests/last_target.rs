@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::world::{DRAIN, Flavour, HOME, Kind, World};
-use crate::fixtures::address;
+use crate::app::fixtures::address;
 
 #[test]
 fn an_only_replica_stays_until_another_is_healthy() {
@@ -131,7 +131,7 @@ fn pods_that_share_an_address_get_one_entry_with_the_best_state() {
         world.annotate(&[("balancer", "edge"), ("pool", "web"), ("settle", "1h")]);
         world.start_pod(old, 7, "web");
         let mut pod = world.pod(old).unwrap().clone();
-        pod = crate::fixtures::condition(pod, "service.readygate.io/web", true);
+        pod = crate::app::fixtures::condition(pod, "service.readygate.io/web", true);
         world.api.put(Kind::Pod, pod);
         world.run(2);
         world.evict(old);

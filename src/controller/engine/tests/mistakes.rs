@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::world::{DRAIN, Flavour, HOME, Kind, World};
-use crate::fixtures::{address, key, namespace, read, service};
-use crate::model::registration::opt_out_warning;
-use crate::model::service::{Namespace, Service};
+use crate::app::fixtures::{address, key, namespace, read, service};
+use crate::app::model::pool::registration::opt_out_warning;
+use crate::app::model::service::{Namespace, Service};
 
 const RIGHT: &[(&str, &str)] = &[("balancer", "edge"), ("pool", "web")];
 const FLAVOURS: [Flavour; 2] = [Flavour::Haproxy, Flavour::Aws];
@@ -265,7 +265,7 @@ fn a_move_to_a_pool_that_others_fill_ends_when_they_have() {
     world.annotate(&[("balancer", "other"), ("pool", "web")]);
     world.run_with(200, stays_lit);
     let pool = world.pools.get_mut(&("other", "web")).unwrap();
-    pool.insert(address(1), crate::model::listing::State::Initial);
+    pool.insert(address(1), crate::app::model::pool::listing::State::Initial);
     world.run(4);
     assert!(world.listed(HOME).is_empty() && world.api.records().is_empty());
     assert_eq!(world.polls.len(), 3, "only the pings are left");

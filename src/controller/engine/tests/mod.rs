@@ -23,18 +23,18 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Engine;
-use crate::controller::compat::{Action, Message, Outcome, Write};
-use crate::controller::protocol::{Demand, PollId, Report, Subject};
-use crate::fixtures::*;
-use crate::index::Change;
-use crate::model::balancer::Balancer;
-use crate::model::key::Key;
-use crate::model::listing::{Listing, State};
-use crate::model::pod::Pod;
-use crate::model::record::PoolId;
-use crate::model::record::StoredRecord;
-use crate::model::service::{Namespace, Service};
-use crate::model::verdict::Reading;
+use crate::app::controller::compat::{Action, Message, Outcome, Write};
+use crate::app::controller::protocol::{Demand, PollId, Report, Subject};
+use crate::app::fixtures::*;
+use crate::app::index::Change;
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::listing::{Listing, State};
+use crate::app::model::pool::record::PoolId;
+use crate::app::model::pool::record::StoredRecord;
+use crate::app::model::pool::verdict::Reading;
+use crate::app::model::service::{Namespace, Service};
 
 /// Plays the API server and the balancer.
 struct Rig {

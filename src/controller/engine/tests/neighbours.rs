@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::world::{Flavour, HOME, Kind, World};
-use crate::controller::protocol::{Command, PollId, Request, Subject, Write};
-use crate::fixtures::{address, condition, namespace, pod, read, service, with};
-use crate::index::{Change, Update};
-use crate::model::key::Key;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Node, Service};
-use crate::wire::Wire;
-use crate::wire::watched_pod::WatchedPod;
+use crate::app::controller::protocol::{Command, PollId, Request, Subject, Write};
+use crate::app::fixtures::{address, condition, namespace, pod, read, service, with};
+use crate::app::index::{Change, Update};
+use crate::app::model::key::Key;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::{Namespace, Node, Service};
+use crate::app::wire::Wire;
+use crate::app::wire::watched_pod::WatchedPod;
 
 fn in_noisy(object: Value) -> Value {
     with(object, json!({"metadata": {"namespace": "noisy"}}))
@@ -250,8 +250,8 @@ fn pools_that_the_balancer_lacks_get_no_record_and_more_than_a_hundred_are_refus
 
 #[test]
 fn probe_tries_eight_ports_at_a_time_and_opens_the_gate_after_the_last() {
-    use crate::controller::protocol::Reply;
-    use crate::model::listing::{Listing, State};
+    use crate::app::controller::protocol::Reply;
+    use crate::app::model::pool::listing::{Listing, State};
 
     let ports: Vec<_> = (1..=300)
         .map(|port| json!({"name": format!("p{port}"), "port": port}))

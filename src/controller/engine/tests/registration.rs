@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::listing::Failure;
-use crate::model::order::{Joining, Order};
-use crate::model::record::{Entry, Record, Stage};
+use crate::app::model::pool::listing::Failure;
+use crate::app::model::pool::order::{Joining, Order};
+use crate::app::model::pool::record::{Entry, Record, Stage};
 
 fn order(rig: &Rig) -> Order {
     rig.polls

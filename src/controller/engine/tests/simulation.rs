@@ -13,10 +13,10 @@ use serde_json::json;
 
 use super::healing::{damage, damages};
 use super::world::{DRAIN, Flavour, HOME, Kind, Place, STRANGER, World, last_byte, place_of};
-use crate::fixtures::{read, seeded};
-use crate::model::contents::Integrity;
-use crate::model::pod::Pod;
-use crate::model::record::PoolId;
+use crate::app::fixtures::{read, seeded};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::contents::Integrity;
+use crate::app::model::pool::record::PoolId;
 
 type Keys = &'static [(&'static str, &'static str)];
 
@@ -136,9 +136,9 @@ impl Oracle {
     fn check(&self, world: &World) {
         for (place, servers) in &world.pools {
             assert!(
-                servers
-                    .get(&STRANGER)
-                    .is_some_and(|state| *state != crate::model::listing::State::Draining),
+                servers.get(&STRANGER).is_some_and(
+                    |state| *state != crate::app::model::pool::listing::State::Draining
+                ),
                 "a stranger was removed"
             );
             for address in servers.keys().filter(|address| **address != STRANGER) {
@@ -362,7 +362,7 @@ impl Simulation {
         let has_source = world
             .api
             .catalog
-            .service(&crate::fixtures::key("early"))
+            .service(&crate::app::fixtures::key("early"))
             .unwrap()
             .annotations
             .targets_of

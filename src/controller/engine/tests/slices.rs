@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::early::{Edit, Slice};
-use crate::wire::slice::encode;
+use crate::app::model::early::{Edit, Slice};
+use crate::app::wire::slice::encode;
 
 #[test]
 fn a_new_leader_reads_live_before_it_drops_an_inherited_endpoint() {

@@ -9,13 +9,13 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::instance_poll::{InstancePoll, News, PollContext};
-use crate::balancer::fleet::Member;
-use crate::balancer::roster::Roster;
-use crate::clock;
-use crate::controller::protocol::Report;
-use crate::model::key::Name;
-use crate::model::listing::Failure;
-use crate::model::verdict::{DEPARTED, Reading};
+use crate::app::balancer::fleet::Member;
+use crate::app::balancer::roster::Roster;
+use crate::app::clock;
+use crate::app::controller::protocol::Report;
+use crate::app::model::key::Name;
+use crate::app::model::pool::listing::Failure;
+use crate::app::model::pool::verdict::{DEPARTED, Reading};
 
 #[cfg(test)]
 mod tests;

@@ -8,11 +8,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 use super::*;
-use crate::balancer::{Answer, Call, Instance, Joining, Order, Pool};
-use crate::controller::protocol::{Demand, PollId, PollSpec};
-use crate::fixtures::address;
-use crate::model::listing::{Listing, State};
-use crate::model::record::PoolId;
+use crate::app::balancer::{Answer, Call, Instance, Joining, Order, Pool};
+use crate::app::controller::protocol::{Demand, PollId, PollSpec};
+use crate::app::fixtures::address;
+use crate::app::model::pool::listing::{Listing, State};
+use crate::app::model::pool::record::PoolId;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

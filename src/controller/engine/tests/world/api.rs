@@ -6,22 +6,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::cluster::conditions;
-use crate::controller::protocol::{Outcome, Read, Request, Write};
-use crate::fixtures::{key, read};
-use crate::index::{Change, Update};
-use crate::model::balancer::Balancer;
-use crate::model::catalog::Catalog;
-use crate::model::contents::Found;
-use crate::model::early::Edit;
-use crate::model::gate::{self, Decision, Facts, Reason};
-use crate::model::key::{Key, Name};
-use crate::model::plan::Plan;
-use crate::model::pod::Pod;
-use crate::model::service::{Namespace, Node, Service};
-use crate::wire::slice::SliceWithSource;
-use crate::wire::watched_pod::WatchedPod;
-use crate::wire::{self, Wire};
+use crate::app::cluster::conditions;
+use crate::app::controller::protocol::{Outcome, Read, Request, Write};
+use crate::app::fixtures::{key, read};
+use crate::app::index::{Change, Update};
+use crate::app::model::early::Edit;
+use crate::app::model::gate::{self, Decision, Facts, Reason};
+use crate::app::model::key::{Key, Name};
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::Found;
+use crate::app::model::service::{Namespace, Node, Service};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::plan::Plan;
+use crate::app::wire::slice::SliceWithSource;
+use crate::app::wire::watched_pod::WatchedPod;
+use crate::app::wire::{self, Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -186,7 +186,7 @@ impl Api {
             }
             Change::Pod(key, cached) => {
                 let live = self.get(Kind::Pod, &key.name).map(read::<Pod>);
-                crate::cluster::freshness::is_no_fitter(live.as_deref(), cached.as_deref())
+                crate::app::cluster::freshness::is_no_fitter(live.as_deref(), cached.as_deref())
             }
             other => panic!("{other:?}"),
         }

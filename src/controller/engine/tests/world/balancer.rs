@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::clock::after;
-use crate::controller::protocol::{PollId, PollSpec, Report};
-use crate::model::listing::{Failure, Listing, State};
-use crate::model::order::{Joining, Order};
-use crate::model::verdict::Reading;
+use crate::app::clock::after;
+use crate::app::controller::protocol::{PollId, PollSpec, Report};
+use crate::app::model::pool::listing::{Failure, Listing, State};
+use crate::app::model::pool::order::{Joining, Order};
+use crate::app::model::pool::verdict::Reading;
 
 /// Somebody else's server, in every pool. It is down, so that it keeps no pool lit.
 pub const STRANGER: SocketAddr = SocketAddr::new(

@@ -17,16 +17,16 @@ use self::api::Api;
 pub use self::api::Kind;
 pub use self::balancer::STRANGER;
 use self::balancer::{Poller, Servers};
-use crate::controller::engine::{Engine, Existence};
-use crate::controller::protocol::{Command, Outcome, PollId, Reply, Request, Subject};
-use crate::fixtures::{self, address, at, condition, namespace, read, service, with};
-use crate::index::Update;
-use crate::model::early::Slice;
-use crate::model::listing::{Failure, Listing, State};
-use crate::model::order::Joining;
-use crate::model::pod::Pod;
-use crate::model::record::PoolId;
-use crate::wire::event::Event;
+use crate::app::controller::engine::{Engine, Existence};
+use crate::app::controller::protocol::{Command, Outcome, PollId, Reply, Request, Subject};
+use crate::app::fixtures::{self, address, at, condition, namespace, read, service, with};
+use crate::app::index::Update;
+use crate::app::model::early::Slice;
+use crate::app::model::pod::Pod;
+use crate::app::model::pool::listing::{Failure, Listing, State};
+use crate::app::model::pool::order::Joining;
+use crate::app::model::pool::record::PoolId;
+use crate::app::wire::event::Event;
 
 pub const DRAIN: u64 = 15;
 
