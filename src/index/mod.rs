@@ -19,6 +19,7 @@ use crate::app::model::early::Slice;
 use crate::app::model::key::{Key, Name};
 pub use crate::app::model::links::Links;
 use crate::app::model::pod::Pod;
+use crate::app::model::pool::target;
 use crate::app::model::service::{Node, Service};
 use crate::app::model::settings::catalog::Catalog;
 
@@ -177,6 +178,10 @@ impl Index {
         pod.node
             .as_deref()
             .is_some_and(|name| self.node(name).is_none_or(|node| node.not_ready))
+    }
+
+    pub(crate) fn serves(&self, service: &Service, pod: &Pod) -> bool {
+        target::serves(service, pod, self.is_stranded(pod))
     }
 
     /// The pods that name a group, in name order.

@@ -61,8 +61,8 @@ pub struct Inquiries {
 #[derive(Default)]
 struct Expected {
     zones: BTreeSet<String>,
-    /// Each Ready pod's addresses.
-    pods: BTreeMap<Name, Vec<SocketAddr>>,
+    /// For each Ready pod and each of its ports, the addresses at which it may be listed.
+    pods: BTreeMap<Name, Vec<Vec<SocketAddr>>>,
 }
 
 impl Inquiries {
@@ -166,16 +166,17 @@ impl Inquiries {
 
 fn expected(plan: &Plan, index: &Index) -> BTreeMap<Name, Expected> {
     let ready: Vec<_> = (index.selected(&plan.service))
-        .filter(|pod| pod.ready && !pod.is_leaving() && !index.is_stranded(pod))
+        .filter(|pod| index.serves(&plan.service, pod))
         .collect();
     let mut pools = BTreeMap::<Name, Expected>::new();
     for (id, route) in plan.routes() {
         let pool = pools.entry(id.pool).or_default();
         pool.zones.extend(route.zones.iter().cloned());
         for pod in &ready {
-            if let Some(address) = plan.service.address_of(pod, &route.port) {
-                let addresses = pool.pods.entry(pod.key.name.clone()).or_default();
-                addresses.push(address);
+            let addresses = plan.addresses(pod, &route.port);
+            if !addresses.is_empty() {
+                let ports = pool.pods.entry(pod.key.name.clone()).or_default();
+                ports.push(addresses);
             }
         }
     }
@@ -228,7 +229,7 @@ fn judge(
     name: Name,
     balancer: &Balancer,
     readings: &Readings,
-    pods: &BTreeMap<Name, Vec<SocketAddr>>,
+    pods: &BTreeMap<Name, Vec<Vec<SocketAddr>>>,
 ) -> Pool {
     let title = format!("pool {name} of Balancer {}", balancer.key);
     let verdict = |address: &SocketAddr| {
@@ -240,8 +241,9 @@ fn judge(
         };
         Verdict::of(readings, question)
     };
+    let of_port = |addresses: &Vec<_>| addresses.iter().map(verdict).reduce(Verdict::or);
     let verdicts: Vec<_> = (pods.values())
-        .filter_map(|addresses| addresses.iter().map(verdict).reduce(Verdict::and))
+        .filter_map(|ports| ports.iter().filter_map(of_port).reduce(Verdict::and))
         .collect();
     let healthy = verdicts.iter().filter(|verdict| verdict.is_good()).count();
     // With no pod, any address shows whether the pool exists.
@@ -290,7 +292,8 @@ mod tests {
             });
             let reading = Reading::new(None, clock::now(), listing);
             let readings = vec![("lb".into(), Some(Arc::new(reading)))];
-            let pods = (0..pods).map(|number| (number.to_string().into(), vec![address(number)]));
+            let pods =
+                (0..pods).map(|number| (number.to_string().into(), vec![vec![address(number)]]));
             let pool = judge("web".into(), &balancer, &readings, &pods.collect());
             (pool.state, pool.healthy)
         };

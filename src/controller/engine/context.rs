@@ -40,12 +40,12 @@ impl Context<'_> {
         self.queue.add_at(time, self.work);
     }
 
-    /// Whether `time` has come. If not, the subject is reconciled again when it has.
-    pub fn has_come(&mut self, time: Timestamp) -> bool {
+    /// Whether `time` is still ahead. If so, the subject is reconciled again when it comes.
+    pub fn waits_until(&mut self, time: Timestamp) -> bool {
         if time > self.now {
             self.wake_at(time);
         }
-        time <= self.now
+        time > self.now
     }
 
     pub fn announce(&mut self, event: Event) {

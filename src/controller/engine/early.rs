@@ -156,7 +156,7 @@ fn endpoints(mirror: &Service, source: &Service, cx: &mut Context<'_>) -> Wanted
     let in_drain = |pod: &Pod| {
         index
             .drain(&pod.key)
-            .is_some_and(|drain| !cx.has_come(drain.serves_until(asked, is_coming)))
+            .is_some_and(|drain| cx.waits_until(drain.serves_until(asked, is_coming)))
     };
     let mut wanted = early::wanted_with_last(mirror, source, pods, in_drain);
     // Traefik lists a terminating endpoint for as long as it serves, and a termination gate keeps it

@@ -163,7 +163,7 @@ impl Groups {
         (state.tally, state.members) = (tally, uids);
         if state
             .message_due
-            .take_if(|time| cx.has_come(*time))
+            .take_if(|time| !cx.waits_until(*time))
             .is_some()
         {
             enqueue_members(cx);
@@ -187,7 +187,7 @@ impl Groups {
         let next_write = state.written.map_or(now, |written| {
             after(written, Duration::from_millis(members.len() as u64))
         });
-        let write = (differs && cx.has_come(next_write)).then(|| Write::Group {
+        let write = (differs && !cx.waits_until(next_write)).then(|| Write::Group {
             key: key.clone(),
             stored: stored.cloned(),
             wanted: Box::new(wanted),
@@ -243,7 +243,7 @@ impl State {
     fn suspect(&mut self, members: &[(&Pod, bool)], cx: &mut Context<'_>) -> Option<Name> {
         let is_short = !self.tally.is_complete() && members.len() < self.tally.size as usize;
         self.short_since = is_short.then(|| self.short_since.unwrap_or(cx.now));
-        if !cx.has_come(after(self.short_since?, ORDERING_PATIENCE)) {
+        if cx.waits_until(after(self.short_since?, ORDERING_PATIENCE)) {
             return None;
         }
         let mut sets = members.iter().filter_map(|(pod, _)| waiting_set(pod));

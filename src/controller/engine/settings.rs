@@ -99,7 +99,7 @@ impl Services {
             // Another controller makes these pools, and needs a moment to.
             if let (Some(Missing::DiscoveredPool), Some(since), Some(fault)) =
                 (missing, missing_since, plan.fault())
-                && !cx.has_come(after(since, PATIENCE))
+                && cx.waits_until(after(since, PATIENCE))
             {
                 problems.retain(|problem| *problem != fault.message);
             }

@@ -132,7 +132,7 @@ pub fn wanted<'a>(
     wanted_with_last(mirror, source, pods, |_| false)
 }
 
-/// As [`wanted`]. While no target has been let in, the terminating pods that are `in_drain` stay ready.
+/// As [`wanted`]. While no other pod serves, the terminating pods that are `in_drain` stay ready.
 pub(crate) fn wanted_with_last<'a>(
     mirror: &Service,
     source: &Service,
@@ -151,12 +151,12 @@ pub(crate) fn wanted_with_last<'a>(
     } else {
         &mirror.families
     };
-    let has_healthy = targets
+    let one_serves = targets
         .iter()
-        .any(|(pod, _, stranded)| !stranded && target::was_let_in(&source.key.name, pod));
+        .any(|&(pod, _, stranded)| target::serves(source, pod, stranded));
     let mut candidates: Vec<_> = targets.into_iter().map(|target| (true, target)).collect();
     for other in draining {
-        let is_last = !has_healthy && target::can_be_last(source, other.0) && in_drain(other.0);
+        let is_last = !one_serves && target::can_be_last(source, other.0) && in_drain(other.0);
         candidates.push((is_last, other));
     }
     // The best pod at an address comes first, and takes its one entry.

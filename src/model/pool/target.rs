@@ -23,8 +23,13 @@ pub(crate) fn survives_its_node(is_stranded: bool, all_stranded: impl FnOnce() -
     !is_stranded || all_stranded()
 }
 
+/// Whether a pod takes the Service's traffic and will go on doing so: no terminating one is needed beside it.
+pub(crate) fn serves(service: &Service, pod: &Pod, is_stranded: bool) -> bool {
+    pod.ready && !pod.terminating && !is_stranded && is_fit(service, pod)
+}
+
 /// Whether the pod was let in: its gate for the Service is open or, if it has none, it is Ready.
-pub(crate) fn was_let_in(service: &str, pod: &Pod) -> bool {
+fn was_let_in(service: &str, pod: &Pod) -> bool {
     pod.service_gate(service).map_or(pod.ready, Gate::is_open)
 }
 

@@ -181,12 +181,15 @@ impl Plan {
         })
     }
 
-    /// Where else an observed pool may list the pod. Whoever fills the pool chooses the IP family.
-    pub(crate) fn second_address(&self, pod: &Pod, port: u16) -> Option<SocketAddr> {
+    /// Each address at which a pool may list the pod's `port`. readygate registers the first IP family's,
+    /// but whoever fills an observed pool may choose the other.
+    pub(crate) fn addresses(&self, pod: &Pod, port: &Port) -> Vec<SocketAddr> {
         let observes =
             matches!(&self.judge, Judge::Pools { balancer, .. } if !balancer.registers());
-        let family = self.service.families.get(1).filter(|_| observes)?;
-        Some(SocketAddr::new(family.ip_of(pod)?, port))
+        let second = self.service.families.get(1).filter(|_| observes);
+        let second = second.and_then(|family| Some((family.ip_of(pod)?, port.on(pod)?).into()));
+        let first = self.service.address_of(pod, port);
+        first.into_iter().chain(second).collect()
     }
 
     /// The ports that one of its pools serves.

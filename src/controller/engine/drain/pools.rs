@@ -5,11 +5,14 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
+use crate::app::controller::engine::context::Context;
 use crate::app::controller::engine::pool::polls::{Polls, Waiter};
 use crate::app::controller::engine::pool::register::Register;
 use crate::app::controller::engine::queue::Queue;
 use crate::app::controller::protocol::PollId;
 use crate::app::model::drain::departure::{Grip, Hold, Question};
+use crate::app::model::key::Key;
+use crate::app::model::names::DEREGISTERED;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::record::PoolId;
 use crate::app::model::settings::catalog::Catalog;
@@ -29,11 +32,8 @@ impl<'a> Places<'a> {
     pub fn add(&mut self, plan: &'a Plan, pod: &Pod, register: &Register, catalog: &Catalog) {
         let service = &plan.service;
         if let Some(fault) = plan.fault() {
-            let name = &service.key.name;
-            self.doubt = Some(format!(
-                "Service {name} is misconfigured: {}",
-                fault.message
-            ));
+            let (name, why) = (&service.key.name, &fault.message);
+            self.doubt = Some(format!("Service {name} is misconfigured: {why}"));
         }
         let registered = register.registration_of(&service.key);
         let registered =
@@ -41,14 +41,13 @@ impl<'a> Places<'a> {
         let named = plan.routes();
         let named = named.map(|(id, route)| (id, &route.port, Some(&route.zones)));
         for (id, port, zones) in registered.chain(named) {
-            let Some(address) = service.address_of(pod, port) else {
-                continue;
-            };
-            match catalog.balancer(&id.balancer) {
-                Some(balancer) if balancer.allows(&pod.key.namespace, &id.pool) => {
-                    self.asks.insert((id, address), zones);
+            let balancer = catalog.balancer(&id.balancer);
+            let can_ask = balancer.is_some_and(|it| it.allows(&pod.key.namespace, &id.pool));
+            for address in plan.addresses(pod, port) {
+                match can_ask {
+                    true => drop(self.asks.insert((id.clone(), address), zones)),
+                    false => self.doubt = Some(format!("{id} can no longer be asked")),
                 }
-                _ => self.doubt = Some(format!("{id} can no longer be asked")),
             }
         }
     }
@@ -61,6 +60,9 @@ impl<'a> Places<'a> {
 /// The polls that a pod waits for.
 #[derive(Debug, Default)]
 pub(super) struct Questions {
+    waiter: Waiter,
+    /// When the pools were first asked. An older answer does not count.
+    since: Option<Timestamp>,
     polls: BTreeSet<PollId>,
     existed: BTreeSet<PollId>,
     /// A pool that has let go is not asked again, so a later error takes nothing back.
@@ -68,15 +70,22 @@ pub(super) struct Questions {
 }
 
 impl Questions {
-    /// The firmest hold on the pod, by the answers that were asked for `since`. `None` if there is none.
+    pub fn about(pod: &Key) -> Self {
+        Self {
+            waiter: (pod.clone(), DEREGISTERED.into()),
+            ..Self::default()
+        }
+    }
+
+    /// The firmest hold on the pod, if there is any.
     pub fn ask(
         &mut self,
         places: Places<'_>,
-        since: Timestamp,
-        waiter: &Waiter,
         polls: &mut Polls,
-        queue: &mut Queue,
+        cx: &mut Context<'_>,
     ) -> Option<Hold> {
+        let (waiter, queue) = (&self.waiter, &mut *cx.queue);
+        let since = *self.since.get_or_insert(cx.now);
         let mut holds = Vec::from_iter(places.doubt.map(|message| Hold {
             grip: Grip::Unknowable,
             message,
@@ -114,9 +123,9 @@ impl Questions {
         holds.into_iter().max_by_key(|hold| hold.grip)
     }
 
-    pub fn end(&mut self, waiter: &Waiter, polls: &mut Polls, queue: &mut Queue) {
+    pub fn end(&mut self, polls: &mut Polls, queue: &mut Queue) {
         for poll in std::mem::take(&mut self.polls) {
-            polls.stop_waiting(&poll, waiter, queue);
+            polls.stop_waiting(&poll, &self.waiter, queue);
         }
     }
 

@@ -25,9 +25,7 @@ impl Siblings {
         let taken: HashSet<_> = targets.filter_map(|pod| service.ip_of(pod)).collect();
         let vacated = leaving.iter().filter_map(|pod| service.ip_of(pod));
         Self {
-            one_serves: staying
-                .iter()
-                .any(|pod| pod.ready && !index.is_stranded(pod)),
+            one_serves: staying.iter().any(|pod| index.serves(service, pod)),
             one_stays: !staying.is_empty(),
             shared: vacated.filter(|ip| taken.contains(ip)).collect(),
         }

@@ -262,10 +262,8 @@ fn pace(
     if let Some(time) = decision.expires {
         cx.wake_at(time);
     }
-    if pace
-        .event_due(&decision.message)
-        .is_some_and(|time| cx.has_come(time))
-    {
+    let event_due = pace.event_due(&decision.message);
+    if event_due.is_some_and(|time| !cx.waits_until(time)) {
         let note = format!("{} is closed: {}", gate.name, decision.message);
         cx.announce(Event::warning::<Pod>(
             &pod.key,
@@ -279,15 +277,9 @@ fn pace(
         }
     }
     let due = pace.write_due(gate.condition.as_ref(), &decision, provisional)?;
-    let only_explains = gate
-        .condition
-        .as_ref()
-        .is_some_and(|current| *current.reason == *decision.reason.as_str());
-    cx.has_come(
-        hold.filter(|_| only_explains)
-            .map_or(due, |hold| hold.max(due)),
-    )
-    .then_some(decision)
+    let reason = gate.condition.as_ref().map(|current| &*current.reason);
+    let hold = hold.filter(|_| reason == Some(decision.reason.as_str()));
+    (!cx.waits_until(due.max(hold.unwrap_or(due)))).then_some(decision)
 }
 
 fn group_problem(pod: &Pod, index: &Index) -> Option<String> {

@@ -32,7 +32,8 @@ pub(crate) struct Wait {
 #[derive(Debug, PartialEq)]
 struct Ask {
     poll: PollId,
-    address: SocketAddr,
+    /// The pool may list the pod at any of these.
+    addresses: Vec<SocketAddr>,
 }
 
 /// What the pools say of one pod.
@@ -134,14 +135,14 @@ impl Wait {
         };
         let (mut verdicts, mut unlisted, since) = (Vec::new(), Vec::new(), self.since);
         let mut routes = routed(plan, pod).map(|routed| routed.1);
-        for Ask { poll, address } in &self.asks {
+        for Ask { poll, addresses } in &self.asks {
             let route = routes.next();
             let pool = match poll {
                 PollId::Pool(id) => id.to_string(),
                 _ => "probe".into(),
             };
             let readings = polls.readings(poll);
-            let verdict_on = |address| {
+            let verdict_on = |&address| {
                 let question = Question {
                     pool: &pool,
                     address,
@@ -150,18 +151,16 @@ impl Wait {
                 };
                 Verdict::of(readings, question)
             };
-            let second = plan.second_address(pod, address.port());
-            let verdict = match second {
-                Some(second) => verdict_on(*address).or(verdict_on(second)),
-                None => verdict_on(*address),
+            let Some(verdict) = addresses.iter().map(verdict_on).reduce(Verdict::or) else {
+                continue;
             };
             // An earlier pod had the address. AWS's controller registers it again only when woken.
-            let is_draining = |address| {
+            let is_draining = |&address| {
                 let mut answers = readings.iter().filter_map(|(_, reading)| reading.as_ref());
                 answers.any(|reading| reading.state_of(address) == Some(State::Draining))
             };
-            let is_missing = verdict.finding == Finding::NotListed
-                || second.into_iter().chain([*address]).any(is_draining);
+            let is_missing =
+                verdict.finding == Finding::NotListed || addresses.iter().any(is_draining);
             let mut answers = readings.iter().map(|(_, reading)| reading.as_ref());
             let is_early =
                 answers.any(|reading| reading.is_none_or(|reading| reading.asked < since));
@@ -186,14 +185,8 @@ impl Wait {
 /// The plan's routes that lead somewhere on the pod.
 fn routed<'a>(plan: &'a Plan, pod: &'a Pod) -> impl Iterator<Item = (Ask, &'a Route)> {
     plan.routes().filter_map(|(id, route)| {
-        let address = plan.service.address_of(pod, &route.port)?;
-        Some((
-            Ask {
-                poll: PollId::Pool(id),
-                address,
-            },
-            route,
-        ))
+        let (poll, addresses) = (PollId::Pool(id), plan.addresses(pod, &route.port));
+        (!addresses.is_empty()).then_some((Ask { poll, addresses }, route))
     })
 }
 
@@ -212,7 +205,7 @@ fn asks(plan: &Plan, pod: &Pod, passed: usize) -> Box<[Ask]> {
             address,
             path: path.clone(),
         },
-        address,
+        addresses: vec![address],
     };
     addresses
         .skip(passed)

@@ -19,11 +19,8 @@ pub(crate) struct Nudges(HashMap<Key, Timestamp>);
 impl Nudges {
     /// For a pod that the binding's pool lacks. The pod is reconciled again when the next nudge is due.
     pub fn nudge(&mut self, binding: Key, cx: &mut Context<'_>) {
-        let next = self
-            .0
-            .get(&binding)
-            .map_or(cx.now, |last| after(*last, INTERVAL));
-        if cx.has_come(next) {
+        let last = self.0.get(&binding);
+        if !last.is_some_and(|last| cx.waits_until(after(*last, INTERVAL))) {
             self.0.insert(binding.clone(), cx.now);
             let work = Subject::Nudge(binding.clone()).into();
             cx.outbox.offer(

@@ -38,11 +38,8 @@ impl Reachable {
             self.written.remove(name);
             return cx.withdraw();
         };
-        if self
-            .written
-            .get(name)
-            .is_some_and(|written| !cx.has_come(after(*written, GAP)))
-        {
+        let written = self.written.get(name);
+        if written.is_some_and(|written| cx.waits_until(after(*written, GAP))) {
             return cx.withdraw();
         }
         let status = status(balancer, polls, cx.now).filter(|status| *status != balancer.status);

@@ -110,12 +110,11 @@ fn may_stay(
         && view.finding(address) != Some(Finding::Unhealthy)
 }
 
-/// While the balancer says nothing, as just after a change of leader, a pod that was let in counts.
+/// While the balancer says nothing, as just after a change of leader, a pod that serves counts.
 fn any_healthy(service: &Service, targets: &Targets<'_>, view: &View<'_>) -> bool {
-    targets
-        .iter()
-        .any(|&(address, pod)| match view.finding(address) {
-            Some(finding) => finding <= Finding::Unchecked,
-            None => target::was_let_in(&service.key.name, pod) && !view.index.is_stranded(pod),
-        })
+    let is_healthy = |&(address, pod): &(_, &Pod)| match view.finding(address) {
+        Some(finding) => finding <= Finding::Unchecked,
+        None => view.index.serves(service, pod),
+    };
+    targets.iter().any(is_healthy)
 }

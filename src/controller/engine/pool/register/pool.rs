@@ -264,11 +264,11 @@ impl Pool {
         }
     }
 
-    /// Makes `next` the record. A new target must prove itself unless it `returns`.
+    /// Makes `next` the record. New addresses need health checks, unless the pod `served_before`.
     pub fn replace(
         &mut self,
         next: Contents,
-        returns: impl Fn(&Key, &Entry) -> bool,
+        served_before: impl Fn(&Key, &Entry) -> bool,
         now: Timestamp,
     ) {
         if next == *self.contents {
@@ -280,7 +280,7 @@ impl Pool {
             addresses.insert(address);
             let holder = before.get(&address);
             if entry.stage != Stage::Leaving && holder != Some(&Some(&entry.pod)) {
-                match returns(service, entry) {
+                match served_before(service, entry) {
                     true => self.unproven.remove(&address),
                     false => self.unproven.insert(address, now),
                 };

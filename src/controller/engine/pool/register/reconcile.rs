@@ -178,7 +178,7 @@ impl Register {
                 }
             }
         }
-        let returns = |service: &Key, entry: &Entry| {
+        let served_before = |service: &Key, entry: &Entry| {
             let pod = index.pod(&service.sibling(entry.pod.clone()));
             !afresh.contains(service)
                 && pod
@@ -192,7 +192,7 @@ impl Register {
                 record,
                 registrations,
             },
-            returns,
+            served_before,
             now,
         );
         pool.note_proven(|address, since| view.is_healthy_since(address, since));
@@ -290,10 +290,11 @@ impl Register {
         // addresses go first, so two pools never wait for each other.
         let is_held = !tracked.successors.is_empty() && !tracked.pool.has_unrecorded();
         let earliest = is_held.then(|| after(cx.now, SUCCESSOR_RECHECK));
-        let write = tracked
-            .pool
-            .write(id)
-            .filter(|(_, due)| (*due).max(earliest).is_none_or(|time| cx.has_come(time)));
+        let write = tracked.pool.write(id).filter(|(_, due)| {
+            (*due)
+                .max(earliest)
+                .is_none_or(|time| !cx.waits_until(time))
+        });
         cx.offer(write.map(|write| write.0));
     }
 

@@ -57,15 +57,9 @@ impl Pools for PoolsOf<'_> {
         let serves = |id: &PoolId| {
             let view = View::new(id, self.index, self.polls);
             let ports: Vec<_> = plan.ports_in(&id.pool).collect();
-            let pods = self
-                .index
-                .selected(service)
-                .filter(|pod| target::is_fit(service, pod));
-            let mut addresses = pods.flat_map(|pod| {
-                ports
-                    .iter()
-                    .filter_map(|port| service.address_of(pod, port))
-            });
+            let pods = (self.index.selected(service)).filter(|pod| target::is_fit(service, pod));
+            let mut addresses =
+                pods.flat_map(|pod| ports.iter().flat_map(|port| plan.addresses(pod, port)));
             view.exists() && addresses.any(|address| view.is_healthy(address))
         };
         plan.pools().collect::<BTreeSet<_>>().iter().all(serves)
