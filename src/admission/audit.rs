@@ -1,13 +1,14 @@
 //! A stored pod, held against what its Services ask for now.
 
-use super::hook::{self, Fitness};
-use super::pod::{self, DEFAULT_GRACE, NewPod};
+use super::changes::Warning;
+use super::drain::grace;
+use super::drain::hook::{self, Fitness};
+use super::pod::{self, Container, NewPod, Spec};
 use crate::app::model::drain::hook::Range;
-use crate::app::model::names::{self, DRAIN_ADDED, HOOK};
+use crate::app::model::names::{self, HOOK};
 use crate::app::model::pod::Pod;
 use crate::app::model::settings::catalog::{Catalog, Wanted};
 use crate::app::wire::json::Object;
-use crate::app::wire::stopping::{Container, Spec};
 
 /// What a pod lacks. It is empty for one that the webhook would pass over.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,14 +88,13 @@ fn shortfall(
     wanted: Option<&Wanted<'_>>,
 ) -> serde_json::Result<Option<Shortfall>> {
     let Object { metadata, spec, .. } = serde_json::from_str::<Object<Spec>>(json)?;
-    if (spec.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE) <= 0 {
+    if spec.grace() <= 0 {
         return Ok(Some(Shortfall {
             flaw: Flaw::OwnLimit,
             message: "a grace period of 0 leaves no time for a drain".into(),
         }));
     }
-    let added = metadata.annotation(DRAIN_ADDED);
-    let added: u64 = added.and_then(|text| text.parse().ok()).unwrap_or(0);
+    let added = grace::marked(&metadata).unwrap_or(0);
     let given = metadata.annotation(HOOK).and_then(Range::parse);
     let range = wanted.map(|wanted| wanted.range);
     let unwatched = (given.and(wanted)).and_then(|it| hook::unwatched_port(&as_review(json), it));
@@ -105,11 +105,8 @@ fn shortfall(
     let judge = |(position, container): (usize, &Container)| {
         let fitness = fitness.get(position).unwrap_or(&Fitness::Unfit);
         let range = range.filter(|_| *fitness != Fitness::Unfit);
-        let is_ours = |seconds| (1..=added).contains(&seconds);
-        let (flaw, has) = match (
-            given.filter(|_| *fitness == Fitness::Hooked),
-            container.hook(),
-        ) {
+        let given = given.filter(|_| *fitness == Fitness::Hooked);
+        let (flaw, has) = match (given, container.sleep()) {
             (Some(given), _) => {
                 let (min, max) = range.map_or((asked, asked), |range| (range.min, range.max));
                 let has = match given.min >= min && given.max >= max {
@@ -118,18 +115,20 @@ fn shortfall(
                 };
                 (Flaw::Outdated, has)
             }
-            (_, None) => (Flaw::NoHook, "no preStop hook".into()),
-            (_, Some(None)) => (Flaw::OwnHook, "its own preStop hook".into()),
-            (_, Some(Some(seconds))) if seconds >= asked && range.is_none() => return None,
-            (_, Some(Some(seconds))) if is_ours(seconds) => {
+            _ if container.hook().is_none() => (Flaw::NoHook, "no preStop hook".into()),
+            (_, None) => (Flaw::OwnHook, "its own preStop hook".into()),
+            (_, Some(seconds)) if seconds.unsigned_abs() >= asked && range.is_none() => {
+                return None;
+            }
+            (_, Some(seconds)) if (1..=added).contains(&seconds) => {
                 (Flaw::Outdated, format!("a drain of {seconds}s"))
             }
-            (_, Some(Some(seconds))) => (Flaw::OwnLimit, format!("its own sleep of {seconds}s")),
+            (_, Some(seconds)) => (Flaw::OwnLimit, format!("its own sleep of {seconds}s")),
         };
         // A new pod would run its own hook after the drain.
         let flaw = range.map_or(flaw, |_| flaw.max(Flaw::Outdated));
         let drain = range.map_or(format!("{asked}s"), |range| range.to_string());
-        let name = &container.name;
+        let name = container.name();
         let message = format!("container {name} has {has} in place of the drain of {drain}");
         Some(Shortfall { flaw, message })
     };
@@ -141,19 +140,21 @@ fn as_review(pod: &str) -> String {
     format!(r#"{{"request":{{"uid":"","operation":"CREATE","object":{pod}}}}}"#)
 }
 
+fn readmit(json: &str, namespace: &str, catalog: &Catalog) -> impl Iterator<Item = Warning> {
+    let pod = serde_json::from_str::<NewPod>(json).ok();
+    let changes = pod.map(|pod| pod::admit(&pod, &as_review(json), namespace, catalog));
+    changes.unwrap_or_default().warnings.into_iter()
+}
+
 /// What the webhook would say of this pod, which it has perhaps changed already.
 pub(crate) fn warnings(json: &str, namespace: &str, catalog: &Catalog) -> Vec<String> {
-    match serde_json::from_str::<NewPod>(json) {
-        Ok(pod) => pod::admit(&pod, &as_review(json), namespace, catalog).warnings,
-        Err(_) => Vec::new(),
-    }
+    Vec::from_iter(readmit(json, namespace, catalog).map(|warning| warning.text))
 }
 
 /// As [`warnings`], less those about a container's own hook, which an [`Audit`] judges.
 pub(crate) fn other_warnings(json: &str, namespace: &str, catalog: &Catalog) -> Vec<String> {
-    let mut warnings = warnings(json, namespace, catalog);
-    warnings.retain(|warning| !warning.starts_with("container "));
-    warnings
+    let others = readmit(json, namespace, catalog).filter(|warning| !warning.is_about_own_hook);
+    others.map(|warning| warning.text).collect()
 }
 
 #[cfg(test)]
@@ -162,6 +163,7 @@ mod tests {
 
     use super::*;
     use crate::app::fixtures::{catalog, namespace, pod, read, service, with};
+    use crate::app::model::names::DRAIN_ADDED;
 
     fn audit(drain: &str, pod: &Value) -> Audit {
         let web = service("web", &[("balancer", "probe"), ("drain", drain)]);

@@ -15,10 +15,16 @@ const USUAL_OPERATIONS: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct Changes {
     pub patch: Patch,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
-/// A problem as the webhook words it.
+#[derive(Debug)]
+pub(super) struct Warning {
+    pub text: String,
+    pub is_about_own_hook: bool,
+}
+
+/// A problem as the webhook words it. The API server drops a warning that has a control character.
 pub fn as_warning(problem: &str) -> String {
     one_line(problem, 500)
 }
@@ -45,14 +51,25 @@ impl Changes {
         self.patch.0.push(operation);
     }
 
-    /// The API server drops a warning that has a control character.
     pub fn warn(&mut self, warning: &str) {
-        match self.warnings.len() {
-            ..MAX_WARNINGS => self.warnings.push(as_warning(warning)),
-            MAX_WARNINGS => self
-                .warnings
-                .push("there are more problems than these".into()),
-            _ => {}
-        }
+        self.note(warning, false);
+    }
+
+    /// `rest` ends the sentence.
+    pub fn warn_of_own_hook(&mut self, container: &str, rest: &str) {
+        let what = "keeps its own preStop hook and gets no drain from readygate";
+        self.note(&format!("container {container:?} {what}{rest}"), true);
+    }
+
+    fn note(&mut self, warning: &str, is_about_own_hook: bool) {
+        let (text, is_about_own_hook) = match self.warnings.len() {
+            ..MAX_WARNINGS => (as_warning(warning), is_about_own_hook),
+            MAX_WARNINGS => ("there are more problems than these".into(), false),
+            _ => return,
+        };
+        self.warnings.push(Warning {
+            text,
+            is_about_own_hook,
+        });
     }
 }

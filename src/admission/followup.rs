@@ -90,6 +90,8 @@ mod tests {
             Followup::read(body.to_string().as_bytes(), &catalog).unwrap()
         };
         assert!(read(true).is_inquiry && read(true).changes.warnings.is_empty());
-        assert!(!read(false).is_inquiry && read(false).changes.warnings[0].contains("unknown key"));
+        assert!(
+            !read(false).is_inquiry && read(false).changes.warnings[0].text.contains("unknown key")
+        );
     }
 }

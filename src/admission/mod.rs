@@ -4,8 +4,8 @@
 
 pub(crate) mod audit;
 mod changes;
+mod drain;
 mod followup;
-mod hook;
 mod pod;
 mod service;
 mod skim;
@@ -18,8 +18,8 @@ use serde_json::value::RawValue;
 
 use self::changes::Changes;
 pub(crate) use self::changes::as_warning;
+pub(crate) use self::drain::grace::DEFAULT_GRACE;
 pub(crate) use self::followup::Followup;
-pub(crate) use self::pod::DEFAULT_GRACE;
 pub(crate) use self::service::unprotected_pods;
 pub(crate) use self::unread::admit_unread;
 use crate::app::model::settings::catalog::Catalog;
@@ -161,7 +161,7 @@ fn answer(uid: &str, changes: Changes) -> Result<Answer, BadReview> {
         allowed: true,
         patch_type: patched.then_some("JSONPatch"),
         patch,
-        warnings,
+        warnings: warnings.into_iter().map(|it| it.text).collect(),
     };
     serde_json::to_writer(
         &mut body,

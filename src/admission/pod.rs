@@ -1,23 +1,19 @@
 //! What a new pod gets: its gates, and its drain.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::changes::Changes;
-use super::hook;
+use super::drain::{self, grace::DEFAULT_GRACE};
 use crate::app::model::group::Membership;
 use crate::app::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT};
 use crate::app::model::settings::annotations::problem;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::json::{Metadata, ReadinessGate, Text, or_default};
+use crate::app::wire::lifecycle::{Handler, Lifecycle};
 
-pub(super) const GRACE: [&str; 2] = ["spec", "terminationGracePeriodSeconds"];
-/// Kubernetes' default `terminationGracePeriodSeconds`.
-pub const DEFAULT_GRACE: i64 = 30;
-/// Kubernetes' limit on the size of an object's annotations.
-pub(super) const ANNOTATION_BYTES: usize = 256 * 1024;
 /// A hook takes far more memory than the container that asks for it, so their number is bounded.
-const MAX_CONTAINERS: usize = 1000;
+pub(super) const MAX_CONTAINERS: usize = 1000;
 
 /// What is absent matters as much as what is there: a patch that fails to apply fails the pod.
 /// The fields that [`skim`](super::skim) lists arrive empty.
@@ -28,45 +24,43 @@ pub struct NewPod<'a> {
     spec: Option<Spec<'a>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Spec<'a> {
+pub(super) struct Spec<'a> {
     #[serde(default, deserialize_with = "or_default")]
-    containers: Vec<Container<'a>>,
+    pub containers: Vec<Container<'a>>,
     readiness_gates: Option<Vec<ReadinessGate<'a>>>,
     termination_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-struct Container<'a> {
+pub(super) struct Container<'a> {
     name: Option<Text<'a>>,
-    lifecycle: Option<Lifecycle>,
+    pub lifecycle: Option<Lifecycle<'a>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Lifecycle {
-    pre_stop: Option<Hook>,
-}
-
-#[derive(Deserialize)]
-struct Hook {
-    sleep: Option<Sleep>,
-}
-
-#[derive(Deserialize)]
-struct Sleep {
-    seconds: Option<i64>,
-}
-
-impl Container<'_> {
-    fn hook(&self) -> Option<&Hook> {
-        self.lifecycle.as_ref()?.pre_stop.as_ref()
+impl Spec<'_> {
+    pub fn grace(&self) -> i64 {
+        (self.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE)
     }
 
-    fn sleep(&self) -> Option<i64> {
-        self.hook()?.sleep.as_ref()?.seconds
+    pub fn is_crowded(&self) -> bool {
+        self.containers.len() > MAX_CONTAINERS
+    }
+}
+
+impl<'a> Container<'a> {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn hook(&self) -> Option<&Handler<'a>> {
+        self.lifecycle.as_ref()?.pre_stop.as_deref()
+    }
+
+    pub fn sleep(&self) -> Option<i64> {
+        self.hook()?.sleep()
     }
 }
 
@@ -98,25 +92,11 @@ pub(super) fn admit(pod: &NewPod<'_>, review: &str, namespace: &str, catalog: &C
         }
     }
     add_gates(&mut changes, spec, &gates);
-    let has_time = (spec.termination_grace_period_seconds).is_none_or(|grace| grace > 0);
-    if has_time
-        && spec.containers.len() <= MAX_CONTAINERS
-        && let Some(wanted) = catalog.wants_hook(namespace, &labels)
-    {
-        match hook::add(&mut changes, review, metadata, &wanted, catalog) {
-            Ok(()) => return changes,
-            Err(why) => changes.warn(&format!(
-                "this pod gets a fixed drain of {}s in place of {}: {why}",
-                wants.drain, wanted.range
-            )),
-        }
-    }
-    add_drain(
-        &mut changes,
-        metadata,
-        spec,
-        i64::try_from(wants.drain).unwrap_or_default(),
+    let (pod, wanted) = (
+        (metadata, spec, review),
+        catalog.wants_hook(namespace, &labels),
     );
+    drain::add(&mut changes, pod, wants.drain, wanted, catalog);
     changes
 }
 
@@ -159,99 +139,5 @@ fn add_gates(changes: &mut Changes, spec: &Spec<'_>, gates: &[String]) {
         }
     } else if !gates.is_empty() {
         changes.add(["spec", "readinessGates"], new.collect::<Vec<_>>());
-    }
-}
-
-fn add_drain(changes: &mut Changes, metadata: &Metadata<'_>, spec: &Spec<'_>, drain: i64) {
-    let mut grace = spec
-        .termination_grace_period_seconds
-        .unwrap_or(DEFAULT_GRACE);
-    // The mark alone may have been copied into a template. It counts only beside the hook that it describes.
-    let marked = metadata
-        .annotation(DRAIN_ADDED)
-        .and_then(|seconds| seconds.parse::<i64>().ok());
-    let describes_a_hook = |seconds: &i64| {
-        *seconds > 0
-            && spec
-                .containers
-                .iter()
-                .any(|container| container.sleep() == Some(*seconds))
-    };
-    let added = marked.filter(describes_a_hook).unwrap_or(0);
-    let is_ours = |container: &Container| {
-        container
-            .sleep()
-            .is_some_and(|seconds| (1..=added).contains(&seconds))
-    };
-
-    // A later webhook may have cut the grace period below the sleep, which makes the pod invalid.
-    if grace <= 0 {
-        for (position, _) in spec
-            .containers
-            .iter()
-            .enumerate()
-            .filter(|(_, container)| is_ours(container))
-        {
-            changes.remove([
-                "spec",
-                "containers",
-                &position.to_string(),
-                "lifecycle",
-                "preStop",
-            ]);
-        }
-        return;
-    }
-    if grace < added {
-        grace = grace.saturating_add(added);
-        changes.add(GRACE, grace);
-    }
-    if drain == 0 {
-        return;
-    }
-    if spec.containers.len() > MAX_CONTAINERS {
-        return changes.warn(&format!(
-            "a pod with more than {MAX_CONTAINERS} containers gets no drain from readygate"
-        ));
-    }
-
-    let mut hooked = false;
-    for (position, container) in spec.containers.iter().enumerate() {
-        if container.hook().is_some() {
-            if !is_ours(container) {
-                let name = container.name.as_deref().unwrap_or_default();
-                changes.warn(&format!("container {name:?} keeps its own preStop hook and gets no drain from readygate; the hook should last {drain}s"));
-            }
-            continue;
-        }
-        let (position, hook) = (position.to_string(), json!({"sleep": {"seconds": drain}}));
-        match container.lifecycle {
-            Some(_) => changes.add(
-                ["spec", "containers", &position, "lifecycle", "preStop"],
-                hook,
-            ),
-            None => changes.add(
-                ["spec", "containers", &position, "lifecycle"],
-                Value::from_iter([("preStop", hook)]),
-            ),
-        }
-        hooked = true;
-    }
-    if hooked && drain > added {
-        changes.add(GRACE, grace.saturating_add(drain - added));
-        mark(changes, metadata, drain.to_string());
-    }
-}
-
-/// Notes how much grace was added, unless that would take the annotations past their limit.
-fn mark(changes: &mut Changes, metadata: &Metadata<'_>, seconds: String) {
-    let used: usize = metadata
-        .annotation_pairs()
-        .map(|(key, value)| key.len() + value.len())
-        .sum();
-    match metadata.annotations {
-        None => changes.add(["metadata", "annotations"], json!({DRAIN_ADDED: seconds})),
-        Some(_) if used + DRAIN_ADDED.len() + seconds.len() > ANNOTATION_BYTES => {}
-        Some(_) => changes.add(["metadata", "annotations", DRAIN_ADDED], seconds),
     }
 }

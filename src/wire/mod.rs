@@ -7,6 +7,7 @@ pub(crate) mod event;
 pub(crate) mod findings;
 pub(crate) mod hook;
 pub mod json;
+pub(crate) mod lifecycle;
 mod own;
 mod pod;
 pub(crate) mod record;

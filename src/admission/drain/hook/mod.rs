@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use self::command::{FOLDER, NAME};
 use self::spec::{Container, Spec};
-use super::changes::Changes;
-use super::pod::{ANNOTATION_BYTES, DEFAULT_GRACE, GRACE};
-use crate::app::model::drain::hook::Range;
+use super::grace::{self, DEFAULT_GRACE};
+use super::{annotate, has_room, set_pre_stop};
+use crate::app::admission::changes::Changes;
 use crate::app::model::names::{DRAIN_ADDED, HOOK};
 use crate::app::model::service::{Port, PortRef};
 use crate::app::model::settings::catalog::{Catalog, Wanted};
@@ -29,7 +29,7 @@ const MAX_PORTS: usize = 100;
 const MARK_BYTES: usize = 100;
 
 /// Adds the hook. If the pod cannot take it, changes nothing and says why.
-pub(super) fn add(
+pub fn add(
     changes: &mut Changes,
     review: &str,
     metadata: &Metadata<'_>,
@@ -44,9 +44,7 @@ pub(super) fn add(
     check(&spec, metadata)?;
     let head = command::head(wanted.range, address, &ports(&spec, wanted)?);
 
-    // The mark alone may have been copied into a template. It counts only beside a hook that it describes.
-    let marked = (metadata.annotation(DRAIN_ADDED)).and_then(|mark| mark.parse::<i64>().ok());
-    let marked = marked.filter(|seconds| *seconds > 0);
+    let marked = grace::marked(metadata);
     let has_hook = spec.containers.iter().any(command::is_ours);
     let is_our_sleep =
         |container: &Container| !has_hook && marked.is_some() && container.sleep() == marked;
@@ -64,29 +62,33 @@ pub(super) fn add(
                 add_to_container(changes, &position.to_string(), container, command);
                 is_hooked = true;
             }
-            Err(what) => changes.warn(&format!(
-                "container {:?} keeps its own preStop hook and gets no drain from readygate, whose hook cannot run {what}",
-                &*container.name
-            )),
+            Err(what) => {
+                let why = format!(", whose hook cannot run {what}");
+                changes.warn_of_own_hook(&container.name, &why);
+            }
         }
     }
     if is_hooked {
         add_installer(changes, &spec, image);
-        add_time(changes, metadata, &spec, wanted.range, added.unwrap_or(0));
+        let grace = (spec.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE);
+        let max = wanted.range.max.try_into().unwrap_or_default();
+        let added = grace::raise(changes, grace, added.unwrap_or(0), max).to_string();
+        let marks = [(HOOK, wanted.range.to_string()), (DRAIN_ADDED, added)];
+        annotate(changes, metadata, &marks);
     }
     Ok(())
 }
 
 /// How a container stands to the hook.
 #[derive(Debug, PartialEq)]
-pub(super) enum Fitness {
+pub enum Fitness {
     Hooked,
     Fit,
     Unfit,
 }
 
 /// Of each container of a pod. It is empty if the pod cannot be read.
-pub(super) fn fitness(review: &str, metadata: &Metadata<'_>) -> Vec<Fitness> {
+pub fn fitness(review: &str, metadata: &Metadata<'_>) -> Vec<Fitness> {
     let spec = Spec::read(review).unwrap_or_default();
     let can_take = check(&spec, metadata).is_ok();
     let of = |container| match command::is_ours(container) {
@@ -98,7 +100,7 @@ pub(super) fn fitness(review: &str, metadata: &Metadata<'_>) -> Vec<Fitness> {
 }
 
 /// A port that the Services have now, and that the pod's hook was not told of, or not as opaque.
-pub(super) fn unwatched_port(review: &str, wanted: &Wanted<'_>) -> Option<u16> {
+pub fn unwatched_port(review: &str, wanted: &Wanted<'_>) -> Option<u16> {
     let spec = Spec::read(review).ok()?;
     let hooked = spec.containers.iter().find(|one| command::is_ours(one))?;
     let mut ports = ports(&spec, wanted).ok()?.into_iter();
@@ -113,10 +115,7 @@ fn check(spec: &Spec<'_>, metadata: &Metadata<'_>) -> Result<(), String> {
     if spec.containers.len() > MAX_CONTAINERS {
         return Err(format!("it has more than {MAX_CONTAINERS} containers"));
     }
-    let others = metadata.annotation_pairs();
-    let others = others.filter(|(key, _)| ![HOOK, DRAIN_ADDED].contains(key));
-    let used: usize = others.map(|(key, value)| key.len() + value.len()).sum();
-    if used + MARK_BYTES > ANNOTATION_BYTES {
+    if !has_room(metadata, &[HOOK, DRAIN_ADDED], MARK_BYTES) {
         return Err("its annotations are full".into());
     }
     let is_name_taken = match spec.init_container(NAME) {
@@ -173,16 +172,8 @@ fn add_to_container(
     let words = container.exec().unwrap_or_default().iter();
     if !words.map(|word| &**word).eq(command.iter().map(|it| &**it)) {
         let hook = json!({"exec": {"command": command}});
-        match container.lifecycle {
-            Some(_) => changes.add(
-                ["spec", "containers", position, "lifecycle", "preStop"],
-                hook,
-            ),
-            None => changes.add(
-                ["spec", "containers", position, "lifecycle"],
-                json!({"preStop": hook}),
-            ),
-        }
+        let at = ["containers", position];
+        set_pre_stop(changes, at, container.lifecycle.is_some(), hook);
     }
     if !container.mounts().any(|mount| mount.is(NAME, FOLDER)) {
         // Read-only, or one container could choose what another runs.
@@ -239,34 +230,5 @@ fn append(changes: &mut Changes, list: &str, exists: bool, item: Value) {
     match exists {
         true => changes.add(["spec", list, "-"], item),
         false => changes.add(["spec", list], [item]),
-    }
-}
-
-/// Raises the grace period by the longest drain, less the `added` seconds of an earlier call.
-fn add_time(
-    changes: &mut Changes,
-    metadata: &Metadata<'_>,
-    spec: &Spec<'_>,
-    range: Range,
-    added: i64,
-) {
-    let max = i64::try_from(range.max).unwrap_or_default();
-    let grace = (spec.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE);
-    // A later webhook may have put its own value in place of the raised one.
-    let added = if grace < added { 0 } else { added };
-    if max > added {
-        changes.add(GRACE, grace.saturating_add(max - added));
-    }
-    let marks = [
-        (HOOK, range.to_string()),
-        (DRAIN_ADDED, max.max(added).to_string()),
-    ];
-    if metadata.annotations.is_none() {
-        return changes.add(["metadata", "annotations"], Value::from_iter(marks));
-    }
-    for (key, value) in marks {
-        if metadata.annotation(key) != Some(&value) {
-            changes.add(["metadata", "annotations", key], value);
-        }
     }
 }

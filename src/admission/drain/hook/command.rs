@@ -6,9 +6,10 @@ use std::net::SocketAddr;
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue};
 
-use super::spec::{Container, HttpGet};
+use super::spec::Container;
 use crate::app::model::drain::hook::Range;
 use crate::app::wire::json::NumberOrName;
+use crate::app::wire::lifecycle::HttpGet;
 
 /// Of the init container and the volume.
 pub const NAME: &str = "readygate-hook";
@@ -53,7 +54,7 @@ pub fn own_hook(container: &Container<'_>) -> Result<Vec<String>, &'static str> 
     };
     match (container.exec(), container.sleep(), &hook.http_get) {
         // The API server would refuse it, and must still be able to.
-        _ if hook.count() != 1 => Err("an invalid one"),
+        _ if !hook.has_one_action() => Err("an invalid one"),
         (Some(words), ..) if !words.is_empty() => {
             let words = words.iter().map(|word| word.to_string());
             Ok(match is_ours(container) {

@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::app::admission::Review;
-use crate::app::wire::json::{NumberOrName, Pairs, Text, or_default};
+use crate::app::wire::json::{Pairs, Text, or_default};
+use crate::app::wire::lifecycle::{Handler, Lifecycle};
 
 /// Far more than a real pod, and little enough to parse within a few times its size.
 const MAX_REVIEW: usize = 512 << 10;
@@ -24,7 +24,7 @@ struct Pod<'a> {
 pub struct Spec<'a> {
     #[serde(deserialize_with = "or_default")]
     pub containers: Vec<Container<'a>>,
-    pub init_containers: Option<Vec<InitContainer<'a>>>,
+    pub init_containers: Option<Vec<Container<'a>>>,
     pub volumes: Option<Vec<Named<'a>>>,
     pub termination_grace_period_seconds: Option<i64>,
     os: Option<Named<'a>>,
@@ -53,19 +53,9 @@ pub struct Container<'a> {
     resources: Resources,
     #[serde(deserialize_with = "or_default")]
     pub security_context: Security,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct InitContainer<'a> {
-    name: Text<'a>,
     #[serde(deserialize_with = "or_default")]
     command: Vec<Text<'a>>,
     restart_policy: Option<Text<'a>>,
-    #[serde(deserialize_with = "or_default")]
-    ports: Vec<Port<'a>>,
-    #[serde(deserialize_with = "or_default")]
-    resources: Resources,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,50 +102,6 @@ pub struct Security {
     seccomp_profile: Option<BTreeMap<String, String>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Lifecycle<'a> {
-    pre_stop: Option<Hook<'a>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Hook<'a> {
-    exec: Option<Exec<'a>>,
-    sleep: Option<Sleep>,
-    pub http_get: Option<HttpGet<'a>>,
-    tcp_socket: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
-struct Exec<'a> {
-    command: Option<Vec<Text<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct Sleep {
-    seconds: Option<i64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct HttpGet<'a> {
-    pub host: Text<'a>,
-    pub scheme: Text<'a>,
-    pub path: Text<'a>,
-    pub port: Option<NumberOrName>,
-    #[serde(deserialize_with = "or_default")]
-    pub http_headers: Vec<Header<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Header<'a> {
-    pub name: Text<'a>,
-    pub value: Text<'a>,
-}
-
 impl<'a> Spec<'a> {
     pub fn read(review: &'a str) -> Result<Self, String> {
         if review.len() > MAX_REVIEW {
@@ -178,7 +124,7 @@ impl<'a> Spec<'a> {
     }
 
     /// With its position.
-    pub fn init_container(&self, name: &str) -> Option<(usize, &InitContainer<'a>)> {
+    pub fn init_container(&self, name: &str) -> Option<(usize, &Container<'a>)> {
         let mut all = self.init_containers.iter().flatten().enumerate();
         all.find(|(_, container)| &*container.name == name)
     }
@@ -194,16 +140,16 @@ impl<'a> Spec<'a> {
 }
 
 impl<'a> Container<'a> {
-    pub fn hook(&self) -> Option<&Hook<'a>> {
-        self.lifecycle.as_ref()?.pre_stop.as_ref()
+    pub fn hook(&self) -> Option<&Handler<'a>> {
+        self.lifecycle.as_ref()?.pre_stop.as_deref()
     }
 
     pub fn exec(&self) -> Option<&[Text<'a>]> {
-        self.hook()?.exec.as_ref()?.command.as_deref()
+        self.hook()?.command()
     }
 
     pub fn sleep(&self) -> Option<i64> {
-        self.hook()?.sleep.as_ref()?.seconds
+        self.hook()?.sleep()
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = &Mount<'a>> {
@@ -214,28 +160,15 @@ impl<'a> Container<'a> {
         self.ports.iter().filter_map(Port::named_tcp)
     }
 
-    pub fn resources(&self) -> Value {
-        self.resources.to_json()
-    }
-}
-
-impl InitContainer<'_> {
     pub fn program(&self) -> Option<&str> {
         self.command.first().map(|word| &**word)
     }
 
     pub fn resources(&self) -> Value {
-        self.resources.to_json()
-    }
-}
-
-impl Hook<'_> {
-    /// How many kinds it sets.
-    pub fn count(&self) -> usize {
-        usize::from(self.exec.is_some())
-            + usize::from(self.sleep.is_some())
-            + usize::from(self.http_get.is_some())
-            + usize::from(self.tcp_socket.is_some())
+        let Resources { requests, limits } = &self.resources;
+        let lists = [("requests", requests), ("limits", limits)].into_iter();
+        let lists = lists.filter(|(_, list)| !list.is_empty());
+        Map::from_iter(lists.map(|(name, list)| (name.into(), json!(list)))).into()
     }
 }
 
@@ -255,13 +188,5 @@ impl Port<'_> {
     fn named_tcp(&self) -> Option<(&str, u16)> {
         let is_tcp = matches!(self.protocol.as_deref(), None | Some("TCP"));
         Some((self.name.as_deref()?, self.container_port)).filter(|_| is_tcp)
-    }
-}
-
-impl Resources {
-    fn to_json(&self) -> Value {
-        let lists = [("requests", &self.requests), ("limits", &self.limits)];
-        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-        Map::from_iter(lists.map(|(name, list)| (name.into(), json!(list)))).into()
     }
 }
