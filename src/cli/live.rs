@@ -7,11 +7,11 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::Client;
 use serde_json::json;
 
+use super::kubeconfig::Cluster;
 use crate::app::cluster::api::{Api, Error, api_resource};
-use crate::app::cluster::index::{Change, Index};
+use crate::app::index::{Change, Index};
 use crate::app::install::NAME;
 use crate::app::model::drain::hook::{Extras, Source};
 use crate::app::model::key::{Key, Name};
@@ -31,17 +31,16 @@ pub struct Scope {
     namespace: Option<String>,
     /// Every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
-    pub all_namespaces: bool,
+    all_namespaces: bool,
 }
 
 impl Scope {
-    /// The namespace, or `""` for all.
-    pub fn namespace(&self, client: &Client) -> String {
-        match &self.namespace {
-            _ if self.all_namespaces => String::new(),
-            Some(name) => name.clone(),
-            None => client.default_namespace().to_owned(),
-        }
+    /// The API server, and the namespace or `None` for all.
+    pub async fn open(&self, cluster: &Cluster) -> anyhow::Result<(Api, Option<String>)> {
+        let client = cluster.client().await?;
+        let name = (self.namespace.as_deref()).unwrap_or(client.default_namespace());
+        let namespace = (!self.all_namespaces).then(|| name.into());
+        Ok((Api::new(client, None), namespace))
     }
 }
 
@@ -65,8 +64,8 @@ pub fn is_forbidden(error: &Error) -> bool {
 }
 
 /// A kind whose definition is not installed has no objects.
-pub async fn list<W: Wire>(api: &Api, namespace: &str) -> anyhow::Result<Vec<W::Slim>> {
-    match api.list::<W>(namespace).await {
+pub async fn list<W: Wire>(api: &Api, namespace: Option<&str>) -> anyhow::Result<Vec<W::Slim>> {
+    match api.list::<W>(namespace.unwrap_or_default()).await {
         Err(error) if error.is_not_found() && W::RESOURCE.group == "readygate.io" => Ok(Vec::new()),
         result => result
             .map_err(cause)
@@ -77,9 +76,9 @@ pub async fn list<W: Wire>(api: &Api, namespace: &str) -> anyhow::Result<Vec<W::
 /// As [`list`], but `None` for a user who may not.
 pub async fn list_if_allowed<W: Wire>(
     api: &Api,
-    namespace: &str,
+    namespace: Option<&str>,
 ) -> anyhow::Result<Option<Vec<W::Slim>>> {
-    match api.list::<W>(namespace).await {
+    match api.list::<W>(namespace.unwrap_or_default()).await {
         Ok(objects) => Ok(Some(objects)),
         Err(error) if error.is_not_found() => Ok(Some(Vec::new())),
         Err(error) if is_forbidden(&error) => Ok(None),
@@ -87,11 +86,14 @@ pub async fn list_if_allowed<W: Wire>(
     }
 }
 
-/// The named Namespace, or with `""` all of them. A name that is wrong is an error, not an empty report.
-pub async fn namespaces(api: &Api, name: &str) -> anyhow::Result<Vec<(Arc<Namespace>, Extras)>> {
-    if name.is_empty() {
-        return list::<WithExtras<Namespace>>(api, "").await;
-    }
+/// The named Namespace, or all of them. A name that is wrong is an error, not an empty report.
+pub async fn namespaces(
+    api: &Api,
+    name: Option<&str>,
+) -> anyhow::Result<Vec<(Arc<Namespace>, Extras)>> {
+    let Some(name) = name else {
+        return list::<WithExtras<Namespace>>(api, None).await;
+    };
     let found = api.get::<WithExtras<Namespace>>(&Key::new("", name)).await;
     let found = found
         .map_err(cause)
@@ -101,12 +103,12 @@ pub async fn namespaces(api: &Api, name: &str) -> anyhow::Result<Vec<(Arc<Namesp
     })?])
 }
 
-/// Of the named Namespace, or with `""` of all, those that have `inject=required`.
-pub async fn required_namespaces(api: &Api, name: &str) -> anyhow::Result<Vec<Name>> {
+/// Of the named Namespace, or of all, those that have `inject=required`.
+pub async fn required_namespaces(api: &Api, name: Option<&str>) -> anyhow::Result<Vec<Name>> {
     let resource = api_resource(Namespace::RESOURCE);
     let found = match name {
-        "" => api.list_metadata(&resource, "", Some(INJECT)).await,
-        name => api
+        None => api.list_metadata(&resource, "", Some(INJECT)).await,
+        Some(name) => api
             .get_metadata(&resource, &Key::new("", name))
             .await
             .map(Vec::from_iter),
@@ -122,12 +124,12 @@ pub async fn required_namespaces(api: &Api, name: &str) -> anyhow::Result<Vec<Na
 pub async fn catalog(
     api: &Api,
     home: &str,
-    namespace: &str,
+    namespace: Option<&str>,
 ) -> anyhow::Result<(Index, Vec<Missing>)> {
     let (spaces, services, balancers, aws, auto_mode, gcp) = tokio::try_join!(
         namespaces(api, namespace),
         list::<WithExtras<Service>>(api, namespace),
-        list_if_allowed::<Balancer>(api, ""),
+        list_if_allowed::<Balancer>(api, None),
         list_if_allowed::<TargetGroupBinding>(api, namespace),
         list_if_allowed::<AutoModeBinding>(api, namespace),
         list_if_allowed::<NetworkEndpointGroup>(api, namespace),
@@ -163,12 +165,12 @@ pub async fn catalog(
     Ok((index, unread))
 }
 
-/// Whether the user has a right over pods in a namespace, or with `""` in all.
+/// Whether the user has a right over pods in a namespace, or in all.
 pub async fn may(
     api: &Api,
     verb: &str,
     subresource: &str,
-    namespace: &str,
+    namespace: Option<&str>,
 ) -> anyhow::Result<bool> {
     let wish = json!({"verb": verb, "resource": "pods", "subresource": subresource, "namespace": namespace});
     let review: SelfSubjectAccessReview =

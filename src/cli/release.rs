@@ -62,16 +62,14 @@ pub struct Released {
 
 impl Args {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let client = cluster.client().await?;
-        let namespace = self.scope.namespace(&client);
-        let api = Api::new(client, None);
-        let pods = live::list::<Pod>(&api, &namespace).await?;
+        let (api, namespace) = self.scope.open(cluster).await?;
+        let pods = live::list::<Pod>(&api, namespace.as_deref()).await?;
 
         // A slip of the finger must not look like a release that had nothing to do.
-        if pods.is_empty() && !namespace.is_empty() {
-            live::namespaces(&api, &namespace).await?;
+        if pods.is_empty() && namespace.is_some() {
+            live::namespaces(&api, namespace.as_deref()).await?;
         }
-        if let Some(name) = self.service.as_deref()
+        if let Some((namespace, name)) = namespace.as_deref().zip(self.service.as_deref())
             && pods.iter().all(|pod| pod.service_gate(name).is_none())
         {
             let key = Key::new(namespace, name);

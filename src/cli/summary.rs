@@ -16,6 +16,8 @@ pub struct Summary {
     pub name: Name,
     /// As in the annotation: a Balancer's name, `probe` or `none`.
     pub balancer: Name,
+    #[serde(skip)]
+    pub is_gated: bool,
     pub pools: BTreeSet<Name>,
     /// With `hook`, it is the sleep of a pod that cannot take the hook.
     pub drain_seconds: u64,
@@ -39,6 +41,7 @@ impl Summary {
                 Choice::Probe => "probe".into(),
                 Choice::Balancer(name) => name.clone(),
             },
+            is_gated: plan.settings.balancer != Choice::None,
             pools: routes.iter().map(|route| route.pool.clone()).collect(),
             drain_seconds: plan.settings.drain,
             hook: None,
@@ -55,12 +58,12 @@ impl Summary {
         }
     }
 
-    pub fn is_gated(&self) -> bool {
-        &*self.balancer != "none"
+    pub fn changes_pods(&self) -> bool {
+        self.is_gated || self.drain_seconds > 0
     }
 
     pub fn asks_for_something(&self) -> bool {
-        self.is_gated() || self.drain_seconds > 0 || self.targets_of.is_some()
+        self.changes_pods() || self.targets_of.is_some()
     }
 
     pub fn pool_list(&self) -> String {
@@ -77,8 +80,11 @@ impl Summary {
 }
 
 /// Why the webhook passes over a namespace that is not enabled.
-pub fn why_disabled(namespace: &str, labelled: bool) -> String {
-    if labelled {
+pub fn why_disabled(catalog: &Catalog, namespace: &str) -> String {
+    if catalog
+        .namespace(namespace)
+        .is_some_and(|known| known.enabled)
+    {
         format!("the webhook never matches namespace {namespace}")
     } else {
         format!("namespace {namespace} lacks the label readygate.io/inject=enabled or required")

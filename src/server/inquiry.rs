@@ -95,15 +95,10 @@ impl Inquiries {
 
     /// `None` if it cannot be done just now.
     async fn findings(&self, service: &Key, deadline: Instant) -> Option<Findings> {
-        let (plan, problems) = {
+        let (mut findings, plan) = {
             let catalog = self.catalog.read();
             let plan = Plan::new(&catalog, catalog.service(service)?);
-            let problems = plan.problems(&catalog);
-            (plan, problems)
-        };
-        let mut findings = Findings {
-            problems,
-            ..Findings::default()
+            (Findings::of(&plan, &catalog), plan)
         };
         if let Judge::Pools { balancer, .. } = plan.judge.clone() {
             let pools = plan.pools().collect::<BTreeSet<_>>().len();
@@ -111,16 +106,14 @@ impl Inquiries {
             let expected = self.lookups.read(move |index| expected(&plan, index));
             let expected = expected.await?;
             let members = timeout_at(deadline, self.connect(&balancer)).await.ok()?;
-            let survey = Survey {
+            let reader = PoolReader {
                 balancer: &balancer,
                 members: &members,
                 namespace: &service.namespace,
                 deadline,
             };
-            let reads = stream::iter(expected).map(|(name, expected)| survey.pool(name, expected));
+            let reads = stream::iter(expected).map(|(name, expected)| reader.pool(name, expected));
             findings.pools = reads.buffered(POOLS_AT_ONCE).collect().await;
-            findings.registers = balancer.registers();
-            findings.unreachable = balancer.failure().map(|why| one_line(why, 500));
         }
         findings.has_leader = timeout_at(deadline, self.has_leader()).await.ok().flatten();
         Some(findings)
@@ -184,14 +177,14 @@ fn expected(plan: &Plan, index: &Index) -> BTreeMap<Name, Expected> {
 }
 
 /// One look at some pools of a Balancer.
-struct Survey<'a> {
+struct PoolReader<'a> {
     balancer: &'a Balancer,
     members: &'a [Member],
     namespace: &'a Name,
     deadline: Instant,
 }
 
-impl Survey<'_> {
+impl PoolReader<'_> {
     async fn pool(&self, name: Name, expected: Expected) -> Pool {
         let pool = balancer::Pool {
             name: name.to_string(),

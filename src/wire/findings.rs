@@ -6,6 +6,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::app::model::key::Name;
+use crate::app::model::names::one_line;
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::plan::{Judge, Plan};
 
 pub const ANNOTATION: &str = "readygate.io/check";
 
@@ -29,6 +32,21 @@ pub struct Findings {
     /// Why its Balancer is not reachable.
     pub unreachable: Option<String>,
     pub pools: Vec<Pool>,
+}
+
+impl Findings {
+    /// What the catalog shows, before anybody is asked.
+    pub fn of(plan: &Plan, catalog: &Catalog) -> Self {
+        let mut findings = Self {
+            problems: plan.problems(catalog),
+            ..Self::default()
+        };
+        if let Judge::Pools { balancer, .. } = &plan.judge {
+            findings.registers = balancer.registers();
+            findings.unreachable = balancer.failure().map(|why| one_line(why, 500));
+        }
+        findings
+    }
 }
 
 /// A pool, as its balancer has just listed it.

@@ -7,7 +7,6 @@ use tokio::time::{Instant, sleep};
 
 use super::report::Check;
 use crate::app::cli::live;
-use crate::app::cli::status::health::Installed;
 use crate::app::cli::survey::{Survey, inquiry};
 use crate::app::cluster::api::Api;
 use crate::app::model::key::Name;
@@ -23,12 +22,12 @@ const RESTORE_THE_WAY: &str = "see that readygate's pods are Ready, and that no 
 const READ_THE_LOGS: &str = "see that readygate's pods run, and read their logs; meanwhile no gate opens, and no pool follows its pods";
 
 /// `enabled` and `required` have a webhook each, so this is one namespace with each label.
-pub fn namespaces_to_probe(survey: &Survey, required: &[Name]) -> Vec<Name> {
+fn namespaces_to_probe(survey: &Survey) -> Vec<Name> {
     let catalog = &survey.index.catalog;
     let names = catalog.namespaces().map(|namespace| &namespace.key.name);
     let (strict, lenient): (Vec<_>, Vec<_>) = names
         .filter(|name| catalog.is_enabled(name))
-        .partition(|name| required.contains(name));
+        .partition(|name| survey.required.contains(name));
     // One that is being deleted takes no pod, and soon has no Service either.
     let first = |names: Vec<&Name>| {
         let rank = |name: &&Name| (catalog.services_in(name).next().is_none(), (*name).clone());
@@ -41,13 +40,14 @@ pub fn namespaces_to_probe(survey: &Survey, required: &[Name]) -> Vec<Name> {
 ///
 /// The pod has no image. So the API server refuses it right after the mutating webhooks, and no quota
 /// or policy has a say.
-pub async fn webhook(api: &Api, namespaces: &[Name], installed: Option<&Installed>) -> Check {
+pub async fn webhook(api: &Api, survey: &Survey) -> Check {
     let mut check = Check::new("webhook", "the API server reaches the webhook");
-    if installed.is_some_and(|installed| !installed.has_webhook()) {
+    if (survey.installed.as_ref()).is_some_and(|installed| installed.webhook.is_none()) {
         let advice = "install readygate: readygate manifests --image IMAGE | kubectl apply -f -";
         check.fail("there is no MutatingWebhookConfiguration readygate", advice);
         return check;
     }
+    let namespaces = namespaces_to_probe(survey);
     if namespaces.is_empty() {
         check.skip("the webhook is called only for a namespace that is enabled");
     }
@@ -56,7 +56,7 @@ pub async fn webhook(api: &Api, namespaces: &[Name], installed: Option<&Installe
         "metadata": {"name": "readygate-check", "annotations": {ANNOTATION: ""}},
         "spec": {"containers": [{"name": "check"}]},
     });
-    for namespace in namespaces {
+    for namespace in &namespaces {
         let trial = match api.try_create(Pod::RESOURCE, namespace, &pod).await {
             Ok(trial) => trial,
             Err(error) => {
@@ -89,11 +89,11 @@ pub async fn webhook(api: &Api, namespaces: &[Name], installed: Option<&Installe
     check
 }
 
-/// `home` is readygate's namespace, if the user may look into it. Otherwise a replica is asked.
-pub async fn leader(api: &Api, home: Option<&str>, survey: &Survey) -> Check {
+/// A replica is asked for a user who may not read the Lease.
+pub async fn leader(api: &Api, survey: &Survey) -> Check {
     let mut check = Check::new("leader", "a replica leads");
-    let has_leader = match home {
-        Some(home) => lease_is_renewed(api, home).await.ok(),
+    let has_leader = match &survey.installed {
+        Some(installed) => lease_is_renewed(api, &installed.home).await.ok(),
         None => ask_a_replica(api, survey).await,
     };
     match has_leader {
@@ -127,8 +127,8 @@ async fn lease_is_renewed(api: &Api, home: &str) -> anyhow::Result<bool> {
 }
 
 async fn ask_a_replica(api: &Api, survey: &Survey) -> Option<bool> {
-    if !survey.findings.is_empty() {
-        let mut answers = survey.findings.values().flatten();
+    if !survey.answers.is_empty() {
+        let mut answers = survey.answers.values().flatten();
         return answers.find_map(|findings| findings.has_leader);
     }
     let catalog = &survey.index.catalog;

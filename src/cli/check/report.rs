@@ -10,7 +10,7 @@ const SHOWN: usize = 20;
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum Grade {
     Passed,
     Skipped,
     Warning,
@@ -23,16 +23,16 @@ pub struct Check {
     /// What is true if it passes.
     pub title: &'static str,
     /// The worst of its findings.
-    pub result: Outcome,
-    pub findings: Vec<Finding>,
+    pub result: Grade,
+    pub findings: Vec<Remark>,
     /// It had something to look at. One that had not is left out, since to pass would prove nothing.
     #[serde(skip)]
     applies: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub result: Outcome,
+pub struct Remark {
+    pub result: Grade,
     pub message: String,
     /// What to do.
     pub advice: Option<String>,
@@ -45,9 +45,9 @@ pub struct Section {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct Checklist {
     /// The worst of the checks.
-    pub result: Outcome,
+    pub result: Grade,
     pub sections: Vec<Section>,
 }
 
@@ -56,7 +56,7 @@ impl Check {
         Self {
             id,
             title,
-            result: Outcome::Passed,
+            result: Grade::Passed,
             findings: Vec::new(),
             applies: false,
         }
@@ -68,23 +68,19 @@ impl Check {
     }
 
     pub fn fail(&mut self, message: impl Into<String>, advice: impl Into<String>) {
-        self.add(Outcome::Failed, message.into(), Some(advice.into()));
+        self.add(Grade::Failed, message.into(), Some(advice.into()));
     }
 
     pub fn warn(&mut self, message: impl Into<String>, advice: impl Into<String>) {
-        self.add(Outcome::Warning, message.into(), Some(advice.into()));
+        self.add(Grade::Warning, message.into(), Some(advice.into()));
     }
 
-    pub fn skip(&mut self, why: impl ToString) {
-        self.add(
-            Outcome::Skipped,
-            format!("skipped: {}", why.to_string()),
-            None,
-        );
+    pub fn skip(&mut self, why: impl std::fmt::Display) {
+        self.add(Grade::Skipped, format!("skipped: {why}"), None);
     }
 
-    fn add(&mut self, result: Outcome, message: String, advice: Option<String>) {
-        let finding = Finding {
+    fn add(&mut self, result: Grade, message: String, advice: Option<String>) {
+        let finding = Remark {
             result,
             message,
             advice,
@@ -98,10 +94,10 @@ impl Check {
     /// Advice that several findings in a row share is given once, after the last of them.
     fn text(&self) -> String {
         let sign = match self.result {
-            Outcome::Passed => '√',
-            Outcome::Skipped => '-',
-            Outcome::Warning => '‼',
-            Outcome::Failed => '×',
+            Grade::Passed => '√',
+            Grade::Skipped => '-',
+            Grade::Warning => '‼',
+            Grade::Failed => '×',
         };
         let mut text = format!("{sign} {}\n", self.title);
         let shown = &self.findings[..self.findings.len().min(SHOWN)];
@@ -123,10 +119,10 @@ impl Check {
     }
 }
 
-impl Report {
+impl Checklist {
     pub fn new(sections: impl IntoIterator<Item = (&'static str, Vec<Check>)>) -> Self {
         let mut report = Self {
-            result: Outcome::Passed,
+            result: Grade::Passed,
             sections: Vec::new(),
         };
         for (name, mut checks) in sections {
@@ -144,7 +140,7 @@ impl Report {
         report
     }
 
-    pub fn count(&self, result: Outcome) -> usize {
+    pub fn count(&self, result: Grade) -> usize {
         let checks = self.sections.iter().flat_map(|section| &section.checks);
         checks.filter(|check| check.result == result).count()
     }
@@ -157,10 +153,10 @@ impl Report {
         }
         text + &format!(
             "{} passed, {} failed, {}, {} skipped\n",
-            self.count(Outcome::Passed),
-            self.count(Outcome::Failed),
-            count(self.count(Outcome::Warning), "warning"),
-            self.count(Outcome::Skipped)
+            self.count(Grade::Passed),
+            self.count(Grade::Failed),
+            count(self.count(Grade::Warning), "warning"),
+            self.count(Grade::Skipped)
         )
     }
 }
@@ -177,7 +173,7 @@ mod tests {
         broken.skip("no rights");
         broken.fail("one\nline", "mend it");
         broken.fail("two", "mend it");
-        let report = Report::new([("pods", vec![sound, broken]), ("other", vec![idle])]);
+        let report = Checklist::new([("pods", vec![sound, broken]), ("other", vec![idle])]);
         let lines = [
             "pods",
             "----",
@@ -191,6 +187,6 @@ mod tests {
             "1 passed, 1 failed, 0 warnings, 0 skipped",
         ];
         assert_eq!(Vec::from_iter(report.text().lines()), lines);
-        assert_eq!(report.result, Outcome::Failed);
+        assert_eq!(report.result, Grade::Failed);
     }
 }

@@ -331,10 +331,7 @@ impl Workload {
     fn give_reasons(&mut self, pod: &Pod, catalog: &Catalog) {
         let namespace = &*pod.key.namespace;
         if !catalog.is_enabled(namespace) {
-            let labelled = catalog
-                .namespace(namespace)
-                .is_some_and(|known| known.enabled);
-            return self.why.push(why_disabled(namespace, labelled));
+            return self.why.push(why_disabled(catalog, namespace));
         }
         if pod.exempt {
             return self.why.push(match pod.labels.get(INJECT) {
@@ -362,7 +359,7 @@ impl Workload {
                 ));
                 continue;
             }
-            let is_default = plan.settings.inherited && summary.is_gated();
+            let is_default = plan.settings.inherited && summary.is_gated;
             let default = if is_default {
                 " (the Namespace's default)"
             } else {
@@ -376,7 +373,7 @@ impl Workload {
             self.why.push(format!(
                 "Service {name} selects it: balancer {balancer}{default}, drain {drain}{tolerates}"
             ));
-            if summary.is_gated() && !plan.has_port_for(pod) {
+            if summary.is_gated && !plan.has_port_for(pod) {
                 self.warnings.push(format!(
                     "Service {name} has no port that its balancer can check on this pod, so its gate opens at once, as Released"
                 ));

@@ -19,8 +19,6 @@ use super::output::{count, plain};
 use super::summary::why_disabled;
 use super::survey::Survey;
 use super::survey::pod::{LivePod, Workload};
-use crate::app::cluster::api::Api;
-use crate::app::install::NAME;
 use crate::app::model::key::Key;
 
 #[derive(Debug, clap::Args)]
@@ -44,20 +42,18 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let client = cluster.client().await?;
-        let namespace = self.scope.namespace(&client);
-        let api = Api::new(client, None);
-        let home = live::home(&api).await.ok().flatten();
-        let survey = Survey::take(&api, home.as_deref().unwrap_or(NAME), &namespace).await?;
-        let work = self.choose(&survey, &namespace)?;
+        let (api, namespace) = self.scope.open(cluster).await?;
+        let namespace = namespace.as_deref();
+        let survey = Survey::take(&api, namespace).await?;
+        let work = self.choose(&survey, namespace)?;
         if work.is_empty() {
             return super::print(
                 "No pod needs replacing. readygate check says whether anything else is amiss.\n",
             );
         }
         // A policy in another namespace can select these pods too.
-        let policies = match live::list_if_allowed::<Policy>(&api, "").await? {
-            None => live::list_if_allowed::<Policy>(&api, &namespace).await?,
+        let policies = match live::list_if_allowed::<Policy>(&api, None).await? {
+            None => live::list_if_allowed::<Policy>(&api, namespace).await?,
             all => all,
         };
 
@@ -98,13 +94,15 @@ impl Args {
     fn choose<'a>(
         &self,
         survey: &'a Survey,
-        namespace: &str,
+        namespace: Option<&str>,
     ) -> anyhow::Result<BTreeMap<&'a Workload, Vec<&'a LivePod>>> {
         let catalog = &survey.index.catalog;
-        let service = self.service.as_deref().map(|name| {
-            let key = Key::new(namespace, name);
-            (catalog.service(&key)).with_context(|| format!("there is no Service {key}"))
-        });
+        let service = namespace
+            .zip(self.service.as_deref())
+            .map(|(namespace, name)| {
+                let key = Key::new(namespace, name);
+                (catalog.service(&key)).with_context(|| format!("there is no Service {key}"))
+            });
         let service = service.transpose()?;
         let mut work = BTreeMap::<_, Vec<_>>::new();
         for live in survey.pods.values() {
@@ -121,13 +119,10 @@ impl Args {
                 work.entry(&live.workload).or_default().push(live);
             }
         }
-        if work.is_empty() && !namespace.is_empty() && !catalog.is_enabled(namespace) {
-            let labelled = catalog
-                .namespace(namespace)
-                .is_some_and(|known| known.enabled);
+        if let Some(name) = namespace.filter(|name| work.is_empty() && !catalog.is_enabled(name)) {
             bail!(
                 "a new pod would get nothing: {}",
-                why_disabled(namespace, labelled)
+                why_disabled(catalog, name)
             );
         }
         Ok(work)
@@ -148,7 +143,7 @@ impl Args {
         obstacle::of_kind(workload)?;
         // Whoever frees a pod must be able to delete it.
         for verb in ["patch", "delete"] {
-            if !live::may(api, verb, "", &workload.key.namespace).await? {
+            if !live::may(api, verb, "", Some(&workload.key.namespace)).await? {
                 return Err(Obstacle::Premature(format!("you may not {verb} its pods")));
             }
         }

@@ -9,10 +9,10 @@ use super::workload::{Deployment, ReplicaSet};
 use crate::app::cli::live;
 use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::{LivePod, Workload};
+use crate::app::cli::survey::service::LiveService;
 use crate::app::cluster::api::Api;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
-use crate::app::model::settings::plan::Plan;
 use crate::app::wire::{Resource, Wire};
 
 /// The volumes that are a disk, which is attached to one node at a time.
@@ -108,8 +108,8 @@ pub async fn of_deployment(
         }
         labels::to_remove(pod, catalog, policies).map_err(Obstacle::Unsafe)?;
         for service in catalog.selecting(&pod.key.namespace, &pod.labels) {
-            let plan = Plan::new(catalog, service);
-            if let Some(fault) = plan.fault().filter(|_| !survey.is_in_doubt(&plan)) {
+            let live = LiveService::of(service, survey);
+            if let Some(fault) = live.plan.fault().filter(|_| !live.is_in_doubt) {
                 let (name, why) = (&service.key.name, &fault.message);
                 return Err(Obstacle::Premature(format!(
                     "Service {name} is misconfigured: {why}"

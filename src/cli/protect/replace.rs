@@ -124,7 +124,7 @@ impl Replacement<'_> {
         let labels = Selector::try_from(deployment.selector.clone())?.to_string();
         let namespace = &self.workload.key.namespace;
         let mut pods =
-            survey::list_pods(self.api, &self.survey.index, namespace, Some(labels)).await?;
+            survey::list_pods(self.api, &self.survey.index, Some(namespace), Some(labels)).await?;
         pods.retain(|live| live.workload == *self.workload && !live.pod.is_leaving());
         Ok(pods)
     }

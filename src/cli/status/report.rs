@@ -7,17 +7,18 @@ use serde::Serialize;
 
 use crate::app::admission::audit::{Flaw, Shortfall};
 use crate::app::cli::summary::Summary;
+use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::{Hold, LivePod};
-use crate::app::cli::survey::{Survey, pool_trouble};
+use crate::app::cli::survey::service::{LiveService, pool_trouble};
 use crate::app::clock;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::{Gate, Pod};
-use crate::app::model::settings::plan::{Missing, Plan};
-use crate::app::model::{early, gate, names};
+use crate::app::model::settings::plan::Missing;
+use crate::app::model::{gate, names};
 use crate::app::wire::findings::Pool;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct Overview {
     pub services: Vec<ServiceState>,
     pub unprotected: Vec<Unprotected>,
     pub pods: Vec<PodState>,
@@ -83,46 +84,41 @@ pub struct GateState {
     #[serde(rename = "type")]
     pub name: Name,
     pub open: bool,
+    #[serde(skip)]
+    pub is_judged: bool,
     /// Empty until the controller has written the condition.
     pub reason: String,
     pub message: String,
     pub waiting_seconds: Option<u64>,
 }
 
-impl Report {
+impl Overview {
     pub fn of(survey: &Survey, now: Timestamp) -> Self {
-        let catalog = &survey.index.catalog;
         let mut pods: BTreeMap<&Key, PodState> = (survey.pods.iter())
             .filter(|(_, live)| !live.pod.finished())
             .map(|(key, live)| (key, PodState::of(live, now)))
             .collect();
 
         let (mut services, mut unprotected) = (Vec::new(), Vec::new());
-        for plan in survey.plans() {
-            let (service, mut state) = (&plan.service, ServiceState::of(&plan, survey));
-            if survey.asks_for_nothing(&plan) {
+        for live in survey.services() {
+            let service = live.plan.service.clone();
+            if live.asks_for_nothing() {
                 unprotected.push(Unprotected {
                     namespace: service.key.namespace.clone(),
                     name: service.key.name.clone(),
-                    pods: survey.running(service).count(),
+                    pods: live.running.len(),
                 });
             }
+            let mut state = ServiceState::of(live, survey);
             if !state.summary.asks_for_something() && state.problems.is_empty() {
                 continue;
             }
             let gate = names::service_gate(&service.key.name);
-            for pod in survey.index.selected(service) {
+            for pod in survey.index.selected(&service) {
                 if let Some(pod) = pods.get_mut(&pod.key) {
                     pod.services.push(service.key.name.clone());
                     state.count(pod, &gate);
                 }
-            }
-            if let Ok(Some(source)) = early::source(catalog, service) {
-                state.pods = survey.running(source).count();
-                state.ready = match survey.early_pods(&service.key) {
-                    Some(listed) => listed.len(),
-                    None => survey.running(source).filter(|pod| pod.ready).count(),
-                };
             }
             services.push(state);
         }
@@ -130,22 +126,18 @@ impl Report {
             services,
             unprotected,
             pods: pods.into_values().filter(PodState::matters).collect(),
-            warnings: warnings(survey),
+            warnings: warnings(survey, now),
         }
     }
 }
 
-fn warnings(survey: &Survey) -> Vec<String> {
+fn warnings(survey: &Survey, now: Timestamp) -> Vec<String> {
     let mut warnings = BTreeSet::new();
     for namespace in survey.index.catalog.namespaces() {
         let problems = namespace.annotations.problems.iter();
         warnings.extend(problems.map(|problem| format!("Namespace {}: {problem}", namespace.key)));
     }
-    for why in survey
-        .findings
-        .values()
-        .filter_map(|one| one.as_ref().err())
-    {
+    for why in survey.answers.values().filter_map(|one| one.as_ref().err()) {
         warnings.insert(format!(
             "some pools were not read, and may serve nothing: {why}"
         ));
@@ -154,36 +146,32 @@ fn warnings(survey: &Survey) -> Vec<String> {
             warnings.insert(warning.into());
         }
     }
-    Vec::from_iter(warnings)
+    let of_install = (survey.installed.iter()).flat_map(|one| one.warnings(&survey.required, now));
+    warnings.into_iter().chain(of_install).collect()
 }
 
 impl ServiceState {
-    fn of(plan: &Plan, survey: &Survey) -> Self {
-        let mut summary = Summary::within(&survey.index.catalog, plan);
-        let pool_states = (survey.found(&plan.service.key)).map(|found| found.pools.clone());
-        let pools = pool_states.iter().flatten();
-        summary
-            .pools
-            .extend(pools.clone().map(|pool| pool.name.clone()));
-
-        let mut problems = survey.problems(plan);
-        if let Some(why) = survey.unreachable(plan) {
-            problems.push(format!(
-                "Balancer {} is not reachable: {why}",
-                summary.balancer
-            ));
+    fn of(live: LiveService<'_>, survey: &Survey) -> Self {
+        let (pools, mut problems) = (&live.findings.pools, live.findings.problems.clone());
+        problems.extend(live.passed_over(survey));
+        if let Some(why) = &live.findings.unreachable {
+            let name = &live.summary.balancer;
+            problems.push(format!("Balancer {name} is not reachable: {why}"));
         }
-        problems.extend(pools.filter_map(pool_trouble));
-        problems.extend(survey.early_gap(&plan.service));
+        problems.extend(pools.iter().filter_map(pool_trouble));
+        problems.extend(live.early_gap());
+        let mut summary = live.summary;
+        (summary.pools).extend(pools.iter().map(|pool| pool.name.clone()));
+        let ready = live.running.iter().filter(|pod| pod.ready).count();
         Self {
             summary,
-            pods: 0,
-            ready: 0,
+            pods: live.running.len(),
+            ready: live.early.map_or(ready, |early| early.ready.len()),
             waiting: 0,
             missed_gate: 0,
             missed_drain: 0,
             problems,
-            pool_states,
+            pool_states: live.answer.and_then(Result::ok).map(Vec::from),
         }
     }
 
@@ -192,8 +180,6 @@ impl ServiceState {
             return;
         }
         let holds = |own: &GateState| *own.name == *gate && !own.open;
-        self.pods += 1;
-        self.ready += usize::from(pod.ready);
         self.waiting += usize::from(pod.gates.iter().any(holds));
         self.missed_gate += usize::from(pod.missed_gates.iter().any(|missed| missed == gate));
         self.missed_drain += usize::from(pod.missed_drain && self.summary.drain_seconds > 0);
@@ -248,6 +234,7 @@ impl GateState {
         Self {
             name: gate.name.clone(),
             open: gate.is_open(),
+            is_judged: condition.is_some(),
             reason: condition.map_or("", |known| &known.reason).into(),
             message: condition.map_or("", |known| &known.message).into(),
             waiting_seconds: (!gate.is_open() && !pod.terminating).then_some(waited.as_secs()),

@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::report::Report;
+use super::report::Overview;
 use super::text::render;
 use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::LivePod;
-use crate::app::cluster::index::Change;
-use crate::app::cluster::index::Index;
 use crate::app::fixtures::read;
+use crate::app::index::Change;
+use crate::app::index::Index;
 use crate::app::model::names;
 use crate::app::model::service::{Namespace, Service};
 use crate::app::model::settings::plan::Missing;
@@ -48,8 +48,8 @@ fn pod(name: &str, app: &str, change: impl FnOnce(&mut Value)) -> Value {
     pod
 }
 
-fn report(survey: &Survey) -> Report {
-    Report::of(survey, NOW)
+fn report(survey: &Survey) -> Overview {
+    Overview::of(survey, NOW)
 }
 
 #[test]

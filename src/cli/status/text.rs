@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::report::{PodState, Report, ServiceState};
+use super::report::{Overview, PodState, ServiceState};
 use crate::app::cli::output::{count, plain, table};
 use crate::app::model::{duration, names};
 
 const REPLACE: &str = "run readygate protect";
 
-pub fn render(report: &Report, all_namespaces: bool) -> String {
+pub fn render(report: &Overview, all_namespaces: bool) -> String {
     let section = |header: &str, rows: Vec<Vec<String>>| {
         if rows.is_empty() {
             return String::new();
@@ -105,7 +105,7 @@ fn pod_rows(pod: &PodState) -> Vec<Vec<String>> {
     for gate in &pod.gates {
         let waited = gate.waiting_seconds.map(Duration::from_secs);
         let message = match waited {
-            Some(_) if gate.reason.is_empty() => "the controller has not looked at it yet",
+            Some(_) if !gate.is_judged => "the controller has not looked at it yet",
             _ => &gate.message,
         };
         let state = if gate.open { "Open" } else { "Closed" };

@@ -83,7 +83,7 @@ impl Args {
         };
         uninstall.check_rights().await?;
         let is_installed = uninstall.is_installed().await?;
-        super::print(held::text(live::list::<Pod>(&uninstall.api, "").await?))?;
+        super::print(held::text(live::list::<Pod>(&uninstall.api, None).await?))?;
         uninstall.check_dependents(is_installed).await?;
         let result = uninstall.run(is_installed).await;
         result.context("the uninstall is not finished, and is safe to run again")
@@ -118,7 +118,7 @@ impl Uninstall {
     async fn check_rights(&self) -> anyhow::Result<()> {
         for (verb, subresource) in [("list", ""), ("get", ""), ("patch", "status")] {
             ensure!(
-                live::may(&self.api, verb, subresource, "").await?,
+                live::may(&self.api, verb, subresource, None).await?,
                 "nothing was changed: opening the gates takes the rights to list and get pods, and to patch pods/status, in every namespace"
             );
         }
@@ -126,13 +126,13 @@ impl Uninstall {
     }
 
     async fn check_dependents(&self, is_installed: bool) -> anyhow::Result<()> {
-        let (index, unread) = live::catalog(&self.api, &self.home, "").await?;
+        let (index, unread) = live::catalog(&self.api, &self.home, None).await?;
         ensure!(
             !unread.contains(&Missing::Balancer),
             "nothing was changed: you may not list Balancers"
         );
-        let records = live::list::<StoredRecord>(&self.api, &self.home).await?;
-        let slices = live::list::<Slice>(&self.api, "").await?;
+        let records = live::list::<StoredRecord>(&self.api, Some(&self.home)).await?;
+        let slices = live::list::<Slice>(&self.api, None).await?;
         let dependents = dependents::list(&index.catalog, &records, &slices, is_installed);
         if self.args.force {
             for line in &dependents {
@@ -207,7 +207,7 @@ impl Uninstall {
             by: "readygate uninstall",
             dry_run: self.args.dry_run,
         };
-        let outcome = sweep.over(live::list::<Pod>(&self.api, "").await?).await;
+        let outcome = sweep.over(live::list::<Pod>(&self.api, None).await?).await;
         super::print(outcome.text(sweep.dry_run))?;
         outcome.check()
     }
@@ -225,7 +225,7 @@ impl Uninstall {
         self.wait_until_gone(&[controller, service].concat())
             .await?;
 
-        let slices = live::list::<Slice>(&self.api, "").await?.into_iter();
+        let slices = live::list::<Slice>(&self.api, None).await?.into_iter();
         let mut rest: Vec<_> = slices
             .map(|slice| Object::of_resource(Slice::RESOURCE, slice.key))
             .chain(self.records().await?)

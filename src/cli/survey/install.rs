@@ -1,4 +1,4 @@
-//! What is wrong with readygate itself, which would explain everything else in the report.
+//! The install, and what is wrong with it, which would explain everything else in a report.
 
 use std::time::Duration;
 
@@ -16,11 +16,11 @@ use crate::app::model::names::INJECT;
 /// Far longer than the Lease lasts, because this machine's clock may differ from the leader's.
 const SILENT_LEADER: Duration = Duration::from_secs(30);
 
-/// The install, as the API server has it.
+#[derive(Debug)]
 pub struct Installed {
     /// Its namespace.
     pub home: String,
-    webhook: Option<MutatingWebhookConfiguration>,
+    pub webhook: Option<MutatingWebhookConfiguration>,
     lease: LeaseSpec,
 }
 
@@ -33,10 +33,6 @@ impl Installed {
             webhook: live::webhook(api).await?,
             lease: lease.and_then(|lease| lease.spec).unwrap_or_default(),
         })
-    }
-
-    pub fn has_webhook(&self) -> bool {
-        self.webhook.is_some()
     }
 
     /// `required` are the namespaces with `inject=required`.
