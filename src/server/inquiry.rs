@@ -239,9 +239,10 @@ fn judge(
         .filter_map(|ports| ports.iter().filter_map(of_port).reduce(Verdict::and))
         .collect();
     let healthy = verdicts.iter().filter(|verdict| verdict.is_good()).count();
-    // With no pod, any address shows whether the pool exists.
     let worst = verdicts.into_iter().max_by_key(|verdict| verdict.finding);
-    let worst = worst.unwrap_or_else(|| verdict(&SocketAddr::from(([0; 4], 0))));
+    let needed = balancer.spec.min_instances;
+    let worst =
+        worst.unwrap_or_else(|| Verdict::about(None, readings, &title, Timestamp::MIN, needed));
     let state = match worst.finding {
         Finding::UnknownPool | Finding::PartlyUnknownPool => PoolState::Unknown,
         Finding::Unreachable | Finding::Pending => PoolState::Unreachable,

@@ -1,5 +1,6 @@
 //! From what each instance of a balancer said, to one verdict on one address.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -106,7 +107,7 @@ impl Reading {
         Some(self.result.as_ref().ok()?.get(address)?.state)
     }
 
-    fn finding(&self, address: SocketAddr, since: Timestamp) -> (Finding, &str) {
+    fn finding(&self, address: Option<SocketAddr>, since: Timestamp) -> (Finding, &str) {
         let listing = match &self.result {
             Err(Failure::Unreachable(words) | Failure::Throttled(words)) => {
                 return (Finding::Unreachable, words);
@@ -115,7 +116,7 @@ impl Reading {
             Err(Failure::UnknownPool(words)) => return (Finding::UnknownPool, words),
             Ok(listing) => listing,
         };
-        let Some(health) = listing.get(address) else {
+        let Some(health) = address.and_then(|address| listing.get(address)) else {
             return (Finding::NotListed, "");
         };
         let finding = match health.state {
@@ -149,13 +150,25 @@ impl Verdict {
             since,
             min_instances,
         } = question;
+        Self::about(Some(address), readings, pool, since, min_instances)
+    }
+
+    /// With no `target` it is about the pool itself, and `NotListed` means that the pool exists.
+    pub(crate) fn about(
+        target: Option<SocketAddr>,
+        readings: &Readings,
+        pool: &str,
+        since: Timestamp,
+        min_instances: Option<u32>,
+    ) -> Self {
+        let address: &dyn Display = target.as_ref().map_or(&"any pod", |address| address);
         let present = readings.iter().filter(|one| !one.0.ends_with(DEPARTED));
         let instances = present.clone().count();
         let mut as_of = None::<Timestamp>;
         let (mut answers, mut failures) = (Vec::new(), Vec::new());
         for (label, reading) in present {
             let (finding, words) = reading.as_ref().map_or((Finding::Pending, ""), |reading| {
-                reading.finding(address, since)
+                reading.finding(target, since)
             });
             if finding == Finding::Unreachable {
                 failures.push(format!("{label}: {}", one_line(words, 300)));
