@@ -3,7 +3,10 @@
 SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\#!/bin/(ba)?sh|\# shellcheck shell)' \
 	--exclude-dir=target --exclude-dir=.git --exclude='*.md' --exclude='*.rs' --exclude='*.yaml' .)
 
-.PHONY: bench chart-files demo test test-install test-image lint test-unit test-cluster test-variants
+OLDEST_KUBERNETES = 1.30.3
+
+.PHONY: bench chart-files demo image installs lint tools
+.PHONY: test test-cluster test-image test-install test-oldest test-unit test-variants
 .NOTPARALLEL:
 
 test: lint test-unit test-cluster
@@ -23,8 +26,8 @@ lint:
 
 test-unit:
 	lab/install build
-	lab/run cargo test --locked
-	lab/run cargo test --locked --package readygate-hook
+	lab/run cargo test --locked -- --include-ignored
+	lab/run cargo test --locked --package readygate-hook -- --include-ignored
 
 # T is a filter: make test-cluster T=rollout
 test-cluster:
@@ -35,16 +38,28 @@ test-variants:
 	LAB_HAPROXY=3.0 LAB_IPV6=1 lab/test ipv6:: haproxy_client:: haproxy_connections:: haproxy_setup:: \
 		three_rollouts_lose_nothing_when_readygate_registers
 
-test-install:
+test-oldest:
+	LAB_KUBERNETES=$(OLDEST_KUBERNETES) lab/test rollout::three_rollouts
+
+installs:
 	lab/build-installs target/lab/installs
+
+test-install: installs
 	LAB_BINARY=target/lab/installs/package/bin/readygate lab/test a_pod_that_accepts_connections_opens
 	LAB_BINARY=target/lab/installs/git/bin/readygate lab/test a_pod_that_accepts_connections_opens
 
 # A release build, so the first run is slow.
-test-image:
+image:
 	lab/build-image target/lab/image.tar
+
+test-image: image
 	LAB_ARCHIVE=target/lab/image.tar lab/test three_rollouts_lose_nothing_when_readygate_registers \
 		three_rollouts_lose_nothing_with_auto hook_pods::
+
+# Fetches ahead what the other targets would.
+tools:
+	lab/install image lint cluster test dns
+	LAB_HAPROXY=3.0 LAB_KUBERNETES=$(OLDEST_KUBERNETES) lab/install cluster
 
 chart-files:
 	cp -r manifests/crds monitoring/alerts.yaml charts/readygate/files/

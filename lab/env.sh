@@ -2,6 +2,8 @@
 # Sourced by every script here: where the programs are, and how to fail.
 
 LAB=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck source=lab/jobs.sh
+. "$LAB/jobs.sh"
 export LAB_KUBERNETES=${LAB_KUBERNETES:-1.34.3}
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/readygate-lab
 KUBERNETES=$CACHE/kubernetes-$LAB_KUBERNETES
@@ -60,16 +62,15 @@ static_busybox() {
 temporary_cluster() {
   WORK=$(mktemp -d "${TMPDIR:-/tmp}/readygate.XXXXXX")
   CLUSTER=$WORK/cluster
-  trap remove_cluster EXIT
-  trap 'exit 130' INT
-  trap 'exit 143' TERM HUP
+  on_exit remove_cluster
   "$LAB/cluster" up "$CLUSTER" --node
 }
 
 # In the background, because bash holds a trap back while it waits for a foreground command.
+# In a session of its own, so that it gets its own share of the CPU beside the guests of other clusters.
 on_cluster() {
   local status=0
-  "$LAB/cluster" exec "$CLUSTER" "$@" &
+  setsid "$LAB/cluster" exec "$CLUSTER" "$@" &
   guest=$!
   wait "$guest" || status=$?
   guest=
@@ -77,7 +78,6 @@ on_cluster() {
 }
 
 remove_cluster() {
-  trap '' INT TERM
   # First, or it would report the cluster's end as its own failure.
   [ -z "${guest:-}" ] || { kill -KILL "$guest" && wait "$guest"; } 2>/dev/null || true
   "$LAB/cluster" down "$CLUSTER"
