@@ -1,10 +1,10 @@
 # shellcheck shell=bash
 # Sourced by the scripts that start something in the background.
 
-# Runs the command $1 however this shell ends. A second signal does not cut it short.
+# Runs the command $1 however this shell ends, with its exit code in $status. A second signal does not cut it short.
 on_exit() {
   # shellcheck disable=SC2064
-  trap "trap '' INT TERM HUP; $1" EXIT
+  trap "status=\$?; trap '' INT TERM HUP; $1" EXIT
   trap "trap '' INT TERM HUP; exit 130" INT
   trap "trap '' INT TERM HUP; exit 143" TERM HUP
 }

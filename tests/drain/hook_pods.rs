@@ -60,12 +60,12 @@ fn a_liveness_restart_is_not_drained() {
     });
 }
 
-/// The folder in `/proc` of the hook that has this argument.
-fn hook_with(argument: &str) -> Option<PathBuf> {
+/// The folder in `/proc` of this pod's hook. The processes of other clusters are there too.
+fn hook_of(pod: &Pod) -> Option<PathBuf> {
     let mut processes = fs::read_dir("/proc").unwrap().flatten().map(|it| it.path());
     processes.find(|process| {
-        let words = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
-        words.starts_with("/.readygate/") && words.contains(argument)
+        let read = |file| fs::read_to_string(process.join(file)).unwrap_or_default();
+        read("cmdline").starts_with("/.readygate/") && read("mountinfo").contains(pod.uid())
     })
 }
 
@@ -108,7 +108,7 @@ fn it_is_small_and_works_in_a_restricted_pod_with_no_shell_and_no_quota_to_spare
 
     let (watch, began) = (ns.watch("pods"), Instant::now());
     ns.delete("pods", "web");
-    let hook = wait_for("the hook", || hook_with("--max=67"));
+    let hook = wait_for("the hook", || hook_of(&pod));
     assert!(fs::metadata(hook.join("exe")).unwrap().len() <= 2 << 20);
     let mut peak = 0;
     wait_until("the hook's end", || {
