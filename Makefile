@@ -18,6 +18,7 @@ lint:
 	lab/run cargo clippy --locked --all-targets -- -D warnings
 	lab/run cargo clippy --locked --test cluster -- -D warnings
 	lab/run cargo clippy --locked --package readygate-hook --all-targets -- -D warnings
+	lab/public-items | diff src/legacy/public.txt -
 	lab/run shellcheck -x $(SCRIPTS)
 	lab/run cargo-deny --locked --workspace check licenses bans sources
 	lab/run actionlint

@@ -2,6 +2,7 @@
 //!
 //! The Balancer is in Register mode, where a pod's event has the most to do.
 
+use std::collections::HashMap;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +12,13 @@ use readygate::cluster::index::Change;
 use readygate::cluster::write::{Outcome, Write};
 use readygate::controller::desk::{Action, Message};
 use readygate::controller::engine::Engine;
+use readygate::controller::polls::{Demand, PollId, Report};
 use readygate::model::balancer::Balancer;
 use readygate::model::key::Key;
+use readygate::model::listing::{Listing, State};
 use readygate::model::pod::Pod;
 use readygate::model::service::{Namespace, Node, Service};
+use readygate::model::verdict::Reading;
 use readygate::wire::Wire;
 use serde_json::{Value, json};
 
@@ -84,10 +88,10 @@ pub fn feed(pods: usize) {
     for json in (0..pods).map(pod) {
         start += meter::timed(|| engine.apply(change(Pod::decode(&json).unwrap()))).1;
     }
-    let mut now = Timestamp::now();
+    let (mut now, mut polls) = (Timestamp::now(), Polls::new());
     let (records, lead) = meter::timed(|| {
         engine.set_leading(true);
-        settle(&mut engine, &mut now)
+        settle(&mut engine, &mut polls, &mut now)
     });
     assert_eq!(records, services, "every Service's pool is recorded");
     let memory = (meter::peak(pid) - empty) * 1024.0;
@@ -105,7 +109,7 @@ pub fn feed(pods: usize) {
         let ((), took) = meter::timed(|| {
             for pod in [unready, ready] {
                 engine.apply(change(pod));
-                records += settle(&mut engine, &mut now);
+                records += settle(&mut engine, &mut polls, &mut now);
             }
         });
         assert!(records > 0, "the events changed no pool");
@@ -126,16 +130,44 @@ fn change(pod: Pod) -> Change {
     Change::Pod(pod.key.clone(), Some(Arc::new(pod)))
 }
 
-/// Turns the engine until it rests, with every write succeeding. Returns how many records it saved.
+/// The serial with which each running poll started.
+type Polls = HashMap<PollId, u64>;
+
+/// What a balancer says that has carried out the order, and finds every target healthy.
+fn answer(id: PollId, started: u64, demand: &Demand, now: Timestamp) -> Report {
+    let mut listing = Listing::default();
+    for address in demand.order.iter().flat_map(|order| order.join.keys()) {
+        listing.add(*address, State::Healthy, "");
+    }
+    let reading = Arc::new(Reading::new(None, now, Ok(listing)));
+    Report {
+        id,
+        started,
+        carried_out: demand.serial,
+        readings: vec![("lb".into(), Some(reading))],
+    }
+}
+
+/// Turns the engine until it rests, with every write and order succeeding. Returns how many records it saved.
 ///
 /// A second passes first, or the engine would put off the write of a record that it has just written.
-fn settle(engine: &mut Engine, clock: &mut Timestamp) -> usize {
+fn settle(engine: &mut Engine, polls: &mut Polls, clock: &mut Timestamp) -> usize {
     *clock += Duration::from_secs(1);
     let (now, mut records) = (*clock, 0);
     while !engine.is_idle() {
         for action in engine.turn(now) {
-            let Action::Write(subject, write) = action else {
-                continue;
+            let (subject, write) = match action {
+                Action::Write(subject, write) => (subject, write),
+                Action::Poll(id, Some(demand)) => {
+                    let started = *polls.entry(id.clone()).or_insert(demand.serial);
+                    engine.receive(Message::Report(answer(id, started, &demand, now)), now);
+                    continue;
+                }
+                Action::Poll(id, None) => {
+                    polls.remove(&id);
+                    continue;
+                }
+                Action::Announce(_) | Action::Connect(..) => continue,
             };
             let outcome = match write {
                 Write::LoadRecords => Outcome::RecordsLoaded(Vec::new()),

@@ -12,7 +12,6 @@ use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::service::{Namespace, Service};
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::Wire;
-use crate::app::wire::hook::WithExtras;
 
 /// So many seconds into the test.
 pub fn at(seconds: i64) -> Timestamp {
@@ -103,14 +102,11 @@ pub fn terminating(pod: Value) -> Value {
 
 pub fn catalog(namespace: &Value, balancer: Option<&Value>, services: &[Value]) -> Catalog {
     let mut catalog = Catalog::new("readygate");
-    let (namespace, extras) = &*read::<WithExtras<Namespace>>(namespace);
+    let namespace = read::<Namespace>(namespace);
     catalog.set_namespace(&namespace.key, Some(namespace.clone()));
-    catalog.set_extras(&namespace.key, *extras);
     catalog.set_balancer(&Key::new("", "edge"), balancer.map(read::<Balancer>));
-    for read in services.iter().map(read::<WithExtras<Service>>) {
-        let (service, extras) = &*read;
+    for service in services.iter().map(read::<Service>) {
         catalog.set_service(&service.key, Some(service.clone()));
-        catalog.set_extras(&service.key, *extras);
     }
     catalog
 }

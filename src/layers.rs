@@ -132,7 +132,6 @@ fn no_layers_import_each_other() {
         (graph.entry(layer).or_default()).extend(used.filter(|other| *other != layer));
     }
     graph.remove("layers");
-    graph.remove("cluster"); // MOVE
     assert_no_circle(graph);
 }
 

@@ -3,6 +3,8 @@
 //! The library exists for the binary, its tests and its benchmark; the supported interface is the
 //! one in the manual. All that is public here comes from `legacy`.
 
+#![warn(unnameable_types)]
+
 mod legacy;
 pub use legacy::*;
 

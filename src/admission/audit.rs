@@ -7,7 +7,8 @@ use super::pod::{self, Container, NewPod, Spec};
 use crate::app::model::drain::hook::Range;
 use crate::app::model::names::{self, HOOK};
 use crate::app::model::pod::Pod;
-use crate::app::model::settings::catalog::{Catalog, Wanted};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::wants::Wanted;
 use crate::app::wire::json::Object;
 
 /// What a pod lacks. It is empty for one that the webhook would pass over.

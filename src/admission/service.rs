@@ -69,16 +69,16 @@ pub(super) fn admit(
 pub(crate) fn unprotected_pods(service: &Service, index: &Index) -> Option<String> {
     let Key { namespace, name } = &service.key;
     let settings = index.catalog.settings(service);
+    let drain = settings.drain.seconds();
     let (mut pods, mut no_gate, mut no_drain) = (0, false, false);
     for pod in index.selected(service) {
         if pod.exempt || pod.is_leaving() {
             continue;
         }
         // The index does not know a hook's length, but no pod got more than was asked for until now.
-        let is_raised =
-            || (1..settings.drain).contains(&index.catalog.wants(namespace, &pod.labels).drain);
+        let is_raised = || (1..drain).contains(&index.catalog.wants(namespace, &pod.labels).drain);
         let lacks_gate = settings.balancer != Choice::None && pod.missed_gate(name);
-        let lacks_drain = settings.drain > 0 && (!pod.hooked || is_raised());
+        let lacks_drain = drain > 0 && (!pod.hooked || is_raised());
         pods += usize::from(lacks_gate || lacks_drain);
         no_gate |= lacks_gate;
         no_drain |= lacks_drain;

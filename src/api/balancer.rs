@@ -341,17 +341,8 @@ mod tests {
 
     #[test]
     fn a_kind_is_named_in_four_files_at_most() {
-        let mut files = Vec::new();
-        for (module, code) in sources("src") {
-            match module.as_str() {
-                "fixtures" => {}
-                "api" | "balancer" | "model" => {
-                    let inner = sources(&format!("src/{module}")).into_iter();
-                    files.extend(inner.map(|(name, code)| (format!("{module}/{name}"), code)));
-                }
-                _ => files.push((module, code)),
-            }
-        }
+        let mut files = sources("src");
+        files.remove("fixtures");
         for kind in BalancerSpec::with_every_kind().kinds() {
             let field = kind.name();
             let variant = field[..1].to_uppercase() + &field[1..];
@@ -363,15 +354,14 @@ mod tests {
                 format!("balancer::{field}::"),
                 format!("== \"{field}\""),
             ];
-            let mut others: Vec<_> = (files.iter())
-                .filter(|(name, _)| *name != format!("balancer/{field}"))
+            let others: Vec<_> = (files.iter())
+                .filter(|(name, _)| **name != format!("balancer::{field}"))
                 .filter(|(_, code)| mentions.iter().any(|mention| code.contains(mention)))
                 .map(|(name, _)| name)
                 .collect();
-            others.sort();
             assert_eq!(
                 others,
-                ["api/balancer", "balancer/mod", "model/kind"],
+                ["api::balancer", "balancer", "model::pool::kind"],
                 "{field}"
             );
         }

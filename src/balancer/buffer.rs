@@ -76,7 +76,7 @@ pub struct Buffer {
 }
 
 #[derive(Debug)]
-pub struct Oversized;
+pub(crate) struct Oversized;
 
 impl From<Oversized> for Failure {
     fn from(_: Oversized) -> Self {

@@ -2,14 +2,14 @@
 //!
 //! Namespaces take turns, so one with a thousand calls waiting delays another by one call.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::app::model::key::Name;
+use crate::app::model::turns::Turns;
 
 /// After so many urgent calls in a row an ordinary one goes, so removals that keep failing stop no poll.
 const URGENT_RUN: u32 = 4;
@@ -31,11 +31,9 @@ pub struct FairQueue(Arc<Mutex<Slots>>);
 pub struct Slot {
     slots: Arc<Mutex<Slots>>,
     urgent: bool,
-    ticket: Ticket,
+    namespace: Name,
+    arrival: u64,
 }
-
-/// A namespace, and the order of arrival.
-type Ticket = (Name, u64);
 
 #[derive(Debug, Default)]
 struct Slots {
@@ -48,11 +46,8 @@ struct Slots {
     arrivals: u64,
 }
 
-#[derive(Debug, Default)]
-struct Line {
-    waiting: BTreeMap<Ticket, oneshot::Sender<()>>,
-    served_last: Name,
-}
+/// The callers that wait, by the order of their arrival.
+type Line = Turns<u64, oneshot::Sender<()>>;
 
 impl FairQueue {
     /// With `per_namespace` below `total`, one namespace's slow calls always leave a slot to the others.
@@ -70,16 +65,14 @@ impl FairQueue {
         let slot = {
             let mut slots = self.0.lock();
             slots.arrivals += 1;
-            let ticket = (caller.namespace.clone(), slots.arrivals);
-            slots
-                .line(caller.urgent)
-                .waiting
-                .insert(ticket.clone(), grant);
+            let (namespace, arrival) = (caller.namespace.clone(), slots.arrivals);
+            (slots.line(caller.urgent)).insert(namespace.clone(), arrival, grant);
             slots.grant();
             Slot {
                 slots: self.0.clone(),
                 urgent: caller.urgent,
-                ticket,
+                namespace,
+                arrival,
             }
         };
         let _ = granted.await;
@@ -90,13 +83,9 @@ impl FairQueue {
 impl Drop for Slot {
     fn drop(&mut self) {
         let mut slots = self.slots.lock();
-        let was_waiting = slots
-            .line(self.urgent)
-            .waiting
-            .remove(&self.ticket)
-            .is_some();
-        if !was_waiting {
-            slots.release(&self.ticket.0);
+        let waiting = (slots.line(self.urgent)).remove(&self.namespace, &self.arrival);
+        if waiting.is_none() {
+            slots.release(&self.namespace);
         }
     }
 }
@@ -127,41 +116,23 @@ impl Slots {
                     .get(name)
                     .is_none_or(|held| *held < self.per_namespace)
             };
-            let (urgent, ticket) = match (self.urgent.next(has_room), self.ordinary.next(has_room))
-            {
-                (Some(ticket), None) => (true, ticket),
-                (Some(ticket), Some(_)) if self.urgent_run < URGENT_RUN => (true, ticket),
-                (_, Some(ticket)) => (false, ticket),
-                (None, None) => return,
+            let mut lines = [(true, &mut self.urgent), (false, &mut self.ordinary)];
+            if self.urgent_run >= URGENT_RUN {
+                lines.reverse();
+            }
+            let mut heads = lines.into_iter();
+            let next = heads.find_map(|(urgent, line)| Some((urgent, line.pop(has_room)?)));
+            let Some((urgent, (namespace, _, grant))) = next else {
+                return;
             };
-            self.urgent_run = if urgent {
-                self.urgent_run.saturating_add(1)
-            } else {
-                0
+            self.urgent_run = match urgent {
+                true => self.urgent_run.saturating_add(1),
+                false => 0,
             };
             self.free -= 1;
-            *self.held.entry(ticket.0.clone()).or_default() += 1;
-            let line = self.line(urgent);
-            if let Some(grant) = line.waiting.remove(&ticket) {
-                let _ = grant.send(());
-            }
-            line.served_last = ticket.0;
+            *self.held.entry(namespace).or_default() += 1;
+            let _ = grant.send(());
         }
-    }
-}
-
-impl Line {
-    /// The oldest ticket of the next namespace that has room, going round in the order of their names.
-    fn next(&self, has_room: impl Fn(&Name) -> bool) -> Option<Ticket> {
-        let after = |name: &Name| {
-            let mut later = self
-                .waiting
-                .range((Excluded((name.clone(), u64::MAX)), Unbounded));
-            later.next().map(|(ticket, _)| ticket)
-        };
-        let from = |first| std::iter::successors(first, |ticket: &&Ticket| after(&ticket.0));
-        let mut round = from(after(&self.served_last)).chain(from(self.waiting.keys().next()));
-        round.find(|ticket| has_room(&ticket.0)).cloned()
     }
 }
 
@@ -219,7 +190,7 @@ mod tests {
         let (queue, a) = (FairQueue::new(1, 1), caller('a'));
         let busy = queue.slot(&a).await;
         assert!(queue.slot(&a).now_or_never().is_none());
-        assert_eq!(queue.0.lock().ordinary.waiting.len(), 0);
+        assert!(queue.0.lock().ordinary.is_empty());
 
         let mut granted_but_gone = Box::pin(queue.slot(&a));
         assert!((&mut granted_but_gone).now_or_never().is_none());

@@ -13,14 +13,13 @@ use super::kubeconfig::Cluster;
 use crate::app::cluster::api::{Api, Error, api_resource};
 use crate::app::index::{Change, Index};
 use crate::app::install::NAME;
-use crate::app::model::drain::hook::{Extras, Source};
+use crate::app::model::drain::hook::Source;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::names::INJECT;
 use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::service::{Namespace, Service};
-use crate::app::model::settings::catalog::Cloud;
+use crate::app::model::settings::catalog::{Catalog, Cloud};
 use crate::app::model::settings::plan::Missing;
-use crate::app::wire::hook::WithExtras;
 use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
 
 /// kubectl's `-n` and `-A`.
@@ -87,14 +86,11 @@ pub async fn list_if_allowed<W: Wire>(
 }
 
 /// The named Namespace, or all of them. A name that is wrong is an error, not an empty report.
-pub async fn namespaces(
-    api: &Api,
-    name: Option<&str>,
-) -> anyhow::Result<Vec<(Arc<Namespace>, Extras)>> {
+pub async fn namespaces(api: &Api, name: Option<&str>) -> anyhow::Result<Vec<Namespace>> {
     let Some(name) = name else {
-        return list::<WithExtras<Namespace>>(api, None).await;
+        return list::<Namespace>(api, None).await;
     };
-    let found = api.get::<WithExtras<Namespace>>(&Key::new("", name)).await;
+    let found = api.get::<Namespace>(&Key::new("", name)).await;
     let found = found
         .map_err(cause)
         .with_context(|| format!("cannot read namespace {name}"))?;
@@ -128,7 +124,7 @@ pub async fn catalog(
 ) -> anyhow::Result<(Index, Vec<Missing>)> {
     let (spaces, services, balancers, aws, auto_mode, gcp) = tokio::try_join!(
         namespaces(api, namespace),
-        list::<WithExtras<Service>>(api, namespace),
+        list::<Service>(api, namespace),
         list_if_allowed::<Balancer>(api, None),
         list_if_allowed::<TargetGroupBinding>(api, namespace),
         list_if_allowed::<AutoModeBinding>(api, namespace),
@@ -140,15 +136,13 @@ pub async fn catalog(
         (aws.is_none() || auto_mode.is_none() || gcp.is_none()).then_some(Missing::DiscoveredPool),
     );
 
-    let mut index = Index::new(home);
+    let mut index = Index::new(Catalog::new(home));
     index.catalog.set_hook_source(Source::placeholder());
-    for (new, extras) in spaces {
-        index.apply(Change::Namespace(new.key.clone(), Some(new.clone())));
-        index.catalog.set_extras(&new.key, extras);
+    for new in spaces.into_iter().map(Arc::new) {
+        index.apply(Change::Namespace(new.key.clone(), Some(new)));
     }
-    for (new, extras) in services {
-        index.apply(Change::Service(new.key.clone(), Some(new.clone())));
-        index.catalog.set_extras(&new.key, extras);
+    for new in services.into_iter().map(Arc::new) {
+        index.apply(Change::Service(new.key.clone(), Some(new)));
     }
     for new in balancers.into_iter().flatten().map(Arc::new) {
         index.apply(Change::Balancer(new.key.clone(), Some(new)));

@@ -49,6 +49,7 @@ impl Args {
             .with_env_filter(EnvFilter::new(filter.as_deref().unwrap_or(DEFAULT_LOG)))
             .with_writer(std::io::stderr)
             .init();
+        let image = self.hook_image;
         let options = server::Options {
             client: cluster.client().await?,
             namespace: self.namespace,
@@ -56,10 +57,9 @@ impl Args {
             admin_addr: self.admin_addr,
             tls_dir: self.tls_dir,
             shutdown_delay: Duration::from_secs(self.shutdown_delay.into()),
+            hook: (self.hook_addr).map(|addr| server::HookOptions { addr, image }),
         };
-        let image = self.hook_image;
-        let hook = (self.hook_addr).map(|addr| server::HookOptions { addr, image });
-        server::run_with(options, hook).await
+        server::run(options).await
     }
 }
 

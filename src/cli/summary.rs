@@ -43,18 +43,9 @@ impl Summary {
             },
             is_gated: plan.settings.balancer != Choice::None,
             pools: routes.iter().map(|route| route.pool.clone()).collect(),
-            drain_seconds: plan.settings.drain,
-            hook: None,
+            drain_seconds: plan.settings.drain.seconds(),
+            hook: plan.settings.hook_range().map(|range| range.to_string()),
             targets_of: plan.service.annotations.targets_of.clone(),
-        }
-    }
-
-    /// As [`of`](Self::of), with the drain's range, which a plan does not have.
-    pub fn within(catalog: &Catalog, plan: &Plan) -> Self {
-        let range = catalog.hook_range(&plan.service, &plan.settings);
-        Self {
-            hook: range.map(|range| range.to_string()),
-            ..Self::of(plan)
         }
     }
 

@@ -8,7 +8,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 
 use super::api::{Api, Error, Stored};
-pub use crate::app::clock::in_seconds;
+use crate::app::clock::in_seconds;
 use crate::app::model::drain::departure;
 use crate::app::model::gate::{self, Decision, Facts, Reason};
 use crate::app::model::key::{Key, Name};
@@ -79,17 +79,6 @@ pub async fn write(api: &Api, pod: &Pod, decisions: &[(Name, Decision)]) -> Resu
     .await
 }
 
-/// Whether the API server, asked now, bears out the release of `gate`. `home` is readygate's namespace.
-pub async fn confirm_release(
-    api: &Api,
-    home: &str,
-    pod: &Pod,
-    gate: &str,
-    release: &Decision,
-) -> Result<bool, Error> {
-    Live::new(api, home, pod).confirms(gate, release).await
-}
-
 /// What has been read live for the releases of one pod. What its gates share is read once.
 pub(crate) struct Live<'a> {
     api: &'a Api,
@@ -112,6 +101,7 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// Whether the API server, asked now, bears out the release of `gate`.
     pub async fn confirms(&mut self, gate: &str, release: &Decision) -> Result<bool, Error> {
         let (pod, namespace) = (self.pod, &self.pod.key.namespace);
         if !self.has_namespace {

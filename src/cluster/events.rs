@@ -1,22 +1,19 @@
 //! Kubernetes Events: best effort, one at a time, and never in the way of a gate.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::pin::pin;
 
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::api::{Api, Error};
-use crate::app::model::key::Name;
 use crate::app::model::names::one_line;
+use crate::app::model::turns::Turns;
 use crate::app::wire::Resource;
 pub use crate::app::wire::event::Event;
-use crate::app::wire::stateful_set::StatefulSet;
 
 const EVENTS: Resource = Resource::new("events.k8s.io", "v1", "Event", "events");
 /// How many Events may wait for the API server.
-const BACKLOG: usize = 2048;
+pub const BACKLOG: usize = 2048;
 
 /// The queue to [`record_all`].
 #[derive(Clone, Debug)]
@@ -30,10 +27,14 @@ impl Recorder {
 
     /// Logs the Event, and queues it unless the API server has fallen far behind.
     pub fn record(&self, event: Event) {
-        if event.warning && event.if_ordered.is_none() {
-            tracing::warn!(kind = event.kind.kind, object = %event.key, reason = event.reason, "{}", event.note);
-        }
+        log(&event);
         let _ = self.0.try_send(event);
+    }
+}
+
+pub fn log(event: &Event) {
+    if event.warning {
+        tracing::warn!(kind = event.kind.kind, object = %event.key, reason = event.reason, "{}", event.note);
     }
 }
 
@@ -65,58 +66,30 @@ pub async fn record_all(api: Api, mut events: mpsc::Receiver<Event>) {
 /// The Events that wait. Namespaces take turns, and the one with the most loses its oldest first.
 #[derive(Default)]
 struct Waiting {
-    by_namespace: BTreeMap<Name, VecDeque<Event>>,
+    /// By the order of their arrival.
+    events: Turns<u64, Event>,
+    arrivals: u64,
     count: usize,
-    served_last: Name,
 }
 
 impl Waiting {
     fn push(&mut self, event: Event) {
-        self.by_namespace
-            .entry(event.namespace().clone())
-            .or_default()
-            .push_back(event);
-        self.count += 1;
-        if self.count > BACKLOG
-            && let Some((longest, _)) = self
-                .by_namespace
-                .iter()
-                .max_by_key(|(_, events)| events.len())
-        {
-            self.take(&longest.clone());
+        self.arrivals += 1;
+        (self.events).insert(event.namespace().clone(), self.arrivals, event);
+        match self.count < BACKLOG {
+            true => self.count += 1,
+            false => self.events.shorten(),
         }
     }
 
     fn pop(&mut self) -> Option<Event> {
-        let mut later = self
-            .by_namespace
-            .range::<Name, _>((Excluded(&self.served_last), Unbounded));
-        let namespace = later
-            .next()
-            .or(self.by_namespace.first_key_value())?
-            .0
-            .clone();
-        self.served_last = namespace.clone();
-        self.take(&namespace)
-    }
-
-    fn take(&mut self, namespace: &Name) -> Option<Event> {
-        let events = self.by_namespace.get_mut(namespace)?;
-        let event = events.pop_front();
-        if events.is_empty() {
-            self.by_namespace.remove(namespace);
-        }
+        let (.., event) = self.events.pop(|_| true)?;
         self.count -= 1;
-        event
+        Some(event)
     }
 }
 
 async fn create(api: &Api, instance: &str, event: &Event) -> Result<(), Error> {
-    if let Some(set) = &event.if_ordered
-        && !(api.get::<StatefulSet>(set).await?).is_some_and(|set| set.deadlocks_a_group())
-    {
-        return Ok(());
-    }
     let object = event.encode(instance, Timestamp::now());
     api.create(EVENTS, event.namespace(), &object)
         .await
@@ -126,7 +99,7 @@ async fn create(api: &Api, instance: &str, event: &Event) -> Result<(), Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::app::model::key::Key;
+    use crate::app::model::key::{Key, Name};
     use crate::app::model::pod::Pod;
 
     #[test]

@@ -7,10 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::api::{Api, Error};
 use crate::app::index::Change;
-pub use crate::app::index::beliefs;
 use crate::app::model::pod::Pod;
 use crate::app::model::service::{Namespace, Node, Service};
-use crate::app::wire::watched_pod::WatchedPod;
 
 const CONCURRENCY: usize = 8;
 
@@ -32,8 +30,8 @@ async fn check(api: &Api, belief: &Change) -> Result<(), Error> {
         }
         Change::Node(key, cached) => api.get::<Node>(key).await?.as_ref() == cached.as_deref(),
         Change::Pod(key, cached) => {
-            let live = api.get::<WatchedPod>(key).await?;
-            is_no_fitter(live.as_ref().map(|live| &live.0), cached.as_deref())
+            let live = api.get::<Pod>(key).await?.map(Pod::bounded);
+            is_no_fitter(live.as_ref(), cached.as_deref())
         }
         _ => true,
     };
@@ -56,7 +54,7 @@ mod tests {
 
     use super::*;
     use crate::app::fixtures::*;
-    use crate::app::index::Index;
+    use crate::app::index::{Index, beliefs};
 
     #[test]
     fn only_a_pod_that_may_be_serving_stops_its_removal() {
@@ -78,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_node_that_the_index_has_not_heard_of_is_read_too() {
-        let mut index = Index::new("readygate");
+        let mut index = Index::default();
         let pod = read::<Pod>(&with(pod(1), json!({"spec": {"nodeName": "new"}})));
         index.apply(Change::Pod(key("web-1"), Some(pod)));
         let beliefs = beliefs(&index, [key("web-1")], []);

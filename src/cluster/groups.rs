@@ -3,7 +3,7 @@
 use super::api::{Api, Error};
 use super::events::{Event, Recorder};
 use crate::app::api::group::ReadinessGroup;
-pub use crate::app::model::group::object::{differs_in_body, owners, wanted};
+use crate::app::model::group::object::{differs_in_body, owners};
 use crate::app::model::key::Key;
 use crate::app::wire::Wire;
 

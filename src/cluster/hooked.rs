@@ -8,7 +8,8 @@ use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use crate::app::model::drain::hook::HookedPod;
+use crate::app::index::Change;
+use crate::app::model::drain::hooked_pod::HookedPod;
 use crate::app::model::key::{Key, Name};
 
 #[derive(Clone, Default)]
@@ -31,6 +32,12 @@ pub(crate) struct Entry {
 }
 
 impl HookedPods {
+    pub fn notice(&self, change: &Change) {
+        if let Change::Pod(key, new) = change {
+            self.set(key, new.as_deref().and_then(HookedPod::of));
+        }
+    }
+
     /// `None` for a pod that is gone, or has no hook.
     pub fn set(&self, key: &Key, pod: Option<HookedPod>) {
         let table = &mut *self.0.write();

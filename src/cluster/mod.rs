@@ -11,16 +11,6 @@ pub mod lease;
 pub mod records;
 pub mod watch;
 
-/// The slim index.
-pub mod index {
-    pub use crate::app::index::{Change, Index, Links, Seen};
-}
-
-/// The controller's requests, for a program that drives the engine itself.
-pub mod write {
-    pub use crate::app::controller::compat::{Outcome, Write, Writer};
-}
-
 use std::sync::Arc;
 
 use crate::app::model::settings::catalog::Catalog;

@@ -4,22 +4,11 @@
 //! waits, for the API server or a balancer, is a task of the executor. Every replica keeps the index
 //! warm; only the Lease holder has an executor.
 
-pub(crate) mod compat;
 pub mod engine;
 pub(crate) mod lookups;
 mod pod_warnings;
-mod protocol;
-mod tasks;
-
-/// What a program that drives the engine itself exchanges with it.
-pub mod desk {
-    pub use super::compat::{Action, Message};
-}
-
-/// What such a program is asked to poll, and what it answers.
-pub mod polls {
-    pub use super::protocol::{Demand, PollId, Report};
-}
+pub mod protocol;
+pub mod tasks;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,19 +16,18 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use futures::FutureExt;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
-use self::engine::{Engine, Existence};
-use self::lookups::{Lookup, Lookups};
+use self::engine::Engine;
+use self::lookups::Lookup;
 use self::pod_warnings::PodWarnings;
 use self::protocol::Reply;
-pub use self::protocol::Subject;
 use self::tasks::executor::Executor;
 use crate::app::clock;
 use crate::app::cluster::SharedCatalog;
 use crate::app::cluster::api::Api;
 use crate::app::cluster::events::{self, Recorder};
-use crate::app::cluster::hooked::HookedPods;
-use crate::app::cluster::watch::{self, Item, Staleness};
+use crate::app::cluster::watch::{Listener, News, Staleness, Watches};
 use crate::app::fence::Fence;
 use crate::app::metrics::Metrics;
 use crate::app::model::pod::Pod;
@@ -54,7 +42,11 @@ pub struct Setup {
     pub client: kube::Client,
     /// readygate's own namespace.
     pub namespace: String,
+    /// The webhook's. The engine's own begins as a copy, and gets the same changes a little later.
     pub catalog: SharedCatalog,
+    pub listener: Listener,
+    pub staleness: Staleness,
+    pub lookups: mpsc::Receiver<Lookup>,
     pub fence: Fence,
     pub metrics: Arc<Metrics>,
     /// Turns true once every watch has listed in full.
@@ -65,44 +57,36 @@ pub struct Setup {
 
 /// Runs until it is dropped, or until one of its tasks dies.
 pub async fn run(setup: Setup) -> anyhow::Result<()> {
-    run_with(
-        setup,
-        Staleness::default(),
-        HookedPods::default(),
-        Lookups::new().1,
-    )
-    .await
-}
-
-/// As [`run`], and tells `staleness` of the watches that fail and `hooked` of the pods that have the
-/// hook, and answers `lookups`.
-pub(crate) async fn run_with(
-    setup: Setup,
-    staleness: Staleness,
-    hooked: HookedPods,
-    lookups: mpsc::Receiver<Lookup>,
-) -> anyhow::Result<()> {
     let (recorder, warnings) = Recorder::new();
     let api = Api::new(setup.client.clone(), Some(setup.fence.clone()));
-    let (sender, items) = mpsc::channel(BATCH);
-    let mut watches = watch::start_all(
-        &setup.client,
-        &setup.namespace,
-        &setup.catalog,
-        &sender,
-        &staleness,
-        hooked,
-        repeat_warnings(&setup, recorder),
-    );
-    let controller = Controller {
-        lookups,
-        ..Controller::new(setup, items, watches.len())
-    };
+    let (news, items) = mpsc::channel(BATCH);
+    let mut controller = Controller::new(setup, items);
+    let mut watches = start_watches(&controller.setup, news, recorder);
+    controller.unlisted = watches.len();
     tokio::select! {
         result = controller.run() => result,
         ended = watches.join_next() => bail!("a watch ended: {ended:?}"),
         () = events::record_all(api, warnings) => bail!("the watch of pods ended"),
     }
+}
+
+fn start_watches(setup: &Setup, news: mpsc::Sender<News>, recorder: Recorder) -> JoinSet<()> {
+    let (catalog, listener) = (setup.catalog.clone(), setup.listener.clone());
+    let mut watches = Watches {
+        api: Api::new(setup.client.clone(), None),
+        listener: Arc::new(move |change| {
+            if change.is_for_catalog() {
+                change.apply_to(&mut catalog.write());
+            }
+            listener(change);
+        }),
+        news,
+        staleness: setup.staleness.clone(),
+        tasks: JoinSet::new(),
+    };
+    watches.of_records(&setup.namespace);
+    watches.of_objects(repeat_warnings(setup, recorder));
+    watches.tasks
 }
 
 /// While this replica leads, turns the warnings about each new pod into Events.
@@ -122,8 +106,7 @@ fn repeat_warnings(setup: &Setup, recorder: Recorder) -> impl FnMut(&Pod, &str) 
 struct Controller {
     setup: Setup,
     engine: Engine,
-    items: mpsc::Receiver<Item>,
-    lookups: mpsc::Receiver<Lookup>,
+    items: mpsc::Receiver<News>,
     /// How many watches have yet to list in full.
     unlisted: usize,
     /// While it leads: when the term began, and its executor.
@@ -133,13 +116,13 @@ struct Controller {
 }
 
 impl Controller {
-    fn new(setup: Setup, items: mpsc::Receiver<Item>, watches: usize) -> Self {
+    fn new(setup: Setup, items: mpsc::Receiver<News>) -> Self {
+        let catalog = setup.catalog.read().clone();
         Self {
-            engine: Engine::with(&setup.namespace, Existence::Polled),
+            engine: Engine::new(catalog),
             setup,
             items,
-            lookups: Lookups::new().1,
-            unlisted: watches,
+            unlisted: 0,
             term: None,
             next_census: Instant::now(),
             next_service_census: Instant::now(),
@@ -211,7 +194,6 @@ impl Controller {
         let Self {
             engine,
             items,
-            lookups,
             setup,
             ..
         } = self;
@@ -223,12 +205,12 @@ impl Controller {
             tokio::select! {
                 _ = items.recv_many(&mut changes, BATCH) => {}
                 first = next_replies(&mut self.term) => replies = first?,
-                Some(lookup) = lookups.recv() => lookup(engine.index()),
+                Some(lookup) = setup.lookups.recv() => lookup(engine.index()),
                 () = setup.fence.term_differs_from(term) => {}
                 () = tokio::time::sleep(nap) => {}
             }
         } else {
-            if let Ok(lookup) = lookups.try_recv() {
+            if let Ok(lookup) = setup.lookups.try_recv() {
                 lookup(engine.index());
             }
             tokio::task::yield_now().await;
@@ -244,8 +226,8 @@ impl Controller {
         }
         for item in changes {
             match item {
-                Item::Changed(update) => engine.update(update),
-                Item::Listed => {
+                News::Changed(change) => engine.apply(change),
+                News::Listed => {
                     self.unlisted -= 1;
                     setup.synced.send_replace(self.unlisted == 0);
                 }

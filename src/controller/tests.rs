@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::*;
 use crate::app::fixtures::{namespace, pod, read, service, with};
-use crate::app::index::{Change, Update};
+use crate::app::index::Change;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::model::service::{Namespace, Service};
@@ -28,6 +28,9 @@ async fn a_backlog_holds_up_neither_a_change_nor_its_request() {
         client: kube::Client::new(server, "default"),
         namespace: "readygate".into(),
         catalog: SharedCatalog::default(),
+        listener: Arc::new(|_| {}),
+        staleness: Staleness::default(),
+        lookups: lookups::Lookups::new().1,
         fence,
         metrics: Arc::default(),
         synced: tokio::sync::watch::channel(false).0,
@@ -36,7 +39,7 @@ async fn a_backlog_holds_up_neither_a_change_nor_its_request() {
         }),
     };
     let (items, receiver) = mpsc::channel(1);
-    let mut controller = Controller::new(setup, receiver, 0);
+    let mut controller = Controller::new(setup, receiver);
     let engine = &mut controller.engine;
     engine.apply(Change::Namespace(
         Key::new("", "shop"),
@@ -55,9 +58,7 @@ async fn a_backlog_holds_up_neither_a_change_nor_its_request() {
     }
     let neighbour = read::<Pod>(&with(pod(1), json!({"metadata": {"namespace": "zoo"}})));
     let change = Change::Pod(neighbour.key.clone(), Some(neighbour));
-    items
-        .try_send(Item::Changed(Update::Object(change)))
-        .unwrap();
+    items.try_send(News::Changed(change)).unwrap();
 
     let read_of_its_namespace = async {
         loop {

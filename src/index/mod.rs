@@ -11,10 +11,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use self::change::Change;
-pub(crate) use self::change::Update;
 use self::pods::Pods;
 use crate::app::api::group::ReadinessGroup;
-use crate::app::model::drain::Drain;
 use crate::app::model::early::Slice;
 use crate::app::model::key::{Key, Name};
 pub use crate::app::model::links::Links;
@@ -38,22 +36,18 @@ pub struct Index {
     pub seen: Seen,
     nodes: HashMap<Name, Arc<Node>>,
     pods: Pods,
-    drains: HashMap<Key, Drain>,
     /// Pods' names by their ReadinessGroup.
     members: BTreeMap<Key, BTreeSet<Name>>,
     groups: BTreeMap<Key, Arc<ReadinessGroup>>,
     slices: HashMap<Key, Arc<Slice>>,
     /// Slices' names by their Service.
     sliced: Links<Key, Name>,
-    /// What each slice says of whose targets it holds.
-    slice_sources: HashMap<Key, Option<Name>>,
 }
 
 impl Index {
-    /// `home` is readygate's own namespace.
-    pub fn new(home: &str) -> Self {
+    pub fn new(catalog: Catalog) -> Self {
         Self {
-            catalog: Catalog::new(home),
+            catalog,
             ..Self::default()
         }
     }
@@ -76,30 +70,12 @@ impl Index {
             Change::Namespace(..)
             | Change::Service(..)
             | Change::Balancer(..)
-            | Change::Binding(..) => {}
-        }
-    }
-
-    /// As [`apply`](Self::apply). A record is for the leader, and changes nothing here.
-    pub(crate) fn update(&mut self, update: Update) {
-        match update {
-            Update::Object(change) => self.apply(change),
-            Update::DrainingPod(pod, drain) => {
-                let key = pod.key.clone();
-                self.set_pod(&key, Some(pod));
-                self.drains.insert(key, drain);
-            }
-            Update::Slice(slice, source) => {
-                let key = slice.key.clone();
-                self.set_slice(key.clone(), Some(slice));
-                self.slice_sources.insert(key, source);
-            }
-            Update::Record(..) => {}
+            | Change::Binding(..)
+            | Change::Record(..) => {}
         }
     }
 
     fn set_pod(&mut self, key: &Key, new: Option<Arc<Pod>>) {
-        self.drains.remove(key);
         if let Some(group) = self.pods.get(key).and_then(|old| old.group_key())
             && self
                 .members
@@ -121,7 +97,6 @@ impl Index {
     }
 
     fn set_slice(&mut self, key: Key, new: Option<Arc<Slice>>) {
-        self.slice_sources.remove(&key);
         if let Some(old) = self.slices.remove(&key) {
             self.sliced
                 .remove(&key.sibling(old.service.clone()), &key.name);
@@ -152,11 +127,6 @@ impl Index {
 
     pub(crate) fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
         self.pods.on_node(node)
-    }
-
-    /// The hooks of a terminating pod that has some.
-    pub(crate) fn drain(&self, pod: &Key) -> Option<&Drain> {
-        self.drains.get(pod)
     }
 
     /// How many times a pod has been looked up, which is the measure of the controller's work.
@@ -215,11 +185,6 @@ impl Index {
         named
             .take_while(is_inside)
             .chain(stored.take_while(is_inside))
-    }
-
-    /// The Service whose targets a slice says that it holds. `None` if it came as a plain [`Change`].
-    pub(crate) fn slice_source(&self, slice: &Key) -> Option<Option<&Name>> {
-        self.slice_sources.get(slice).map(Option::as_ref)
     }
 
     pub fn slice(&self, key: &Key) -> Option<&Arc<Slice>> {

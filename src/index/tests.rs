@@ -24,10 +24,7 @@ fn placed(number: u8, labels: Value, node: &str) -> Value {
 
 #[test]
 fn a_pod_is_found_by_its_present_labels_node_and_group_and_leaves_nothing_behind() {
-    let (mut index, web) = (
-        Index::new("readygate"),
-        read::<Service>(&service("web", &[])),
-    );
+    let (mut index, web) = (Index::default(), read::<Service>(&service("web", &[])));
     let found = |index: &Index| {
         [
             names(index.selected(&web)),
@@ -64,7 +61,7 @@ fn a_pod_is_found_by_its_present_labels_node_and_group_and_leaves_nothing_behind
 
 #[test]
 fn a_selector_visits_only_the_pods_with_its_rarest_label() {
-    let mut index = Index::new("readygate");
+    let mut index = Index::default();
     for number in 1..=200 {
         put(
             &mut index,
@@ -88,7 +85,7 @@ fn a_selector_visits_only_the_pods_with_its_rarest_label() {
 
 #[test]
 fn the_pods_of_a_workload_share_their_text() {
-    let mut index = Index::new("readygate");
+    let mut index = Index::default();
     put(&mut index, &pod(1));
     put(&mut index, &pod(2));
     let [one, two] = ["web-1", "web-2"].map(|name| index.pod(&key(name)).unwrap());
@@ -104,7 +101,7 @@ fn the_pods_of_a_workload_share_their_text() {
 
 #[test]
 fn a_pod_is_stranded_on_a_node_that_is_not_ready_or_not_there() {
-    let mut index = Index::new("readygate");
+    let mut index = Index::default();
     let scheduled = read::<Pod>(&placed(1, json!({}), "a"));
     assert!(index.is_stranded(&scheduled) && !index.is_stranded(&read::<Pod>(&pod(1))));
     for not_ready in [false, true] {
@@ -120,19 +117,10 @@ fn a_pod_is_stranded_on_a_node_that_is_not_ready_or_not_there() {
 }
 
 #[test]
-fn a_drain_goes_with_its_pod_and_the_version_seen_never_falls() {
-    let mut index = Index::new("readygate");
-    let drain = Drain {
-        began: at(0),
-        has_other_hook: true,
-        ..Drain::default()
-    };
-    let leaving = with(
-        terminating(pod(1)),
-        json!({"metadata": {"resourceVersion": "9"}}),
-    );
-    index.update(Update::DrainingPod(read::<Pod>(&leaving), drain.clone()));
-    assert_eq!(index.drain(&key("web-1")), Some(&drain));
+fn the_version_seen_never_falls() {
+    let mut index = Index::default();
+    let newer = with(pod(1), json!({"metadata": {"resourceVersion": "9"}}));
+    put(&mut index, &newer);
     put(&mut index, &pod(1));
-    assert_eq!((index.drain(&key("web-1")), index.seen.pods), (None, 9));
+    assert_eq!(index.seen.pods, 9);
 }

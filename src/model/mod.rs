@@ -17,3 +17,4 @@ pub mod names;
 pub mod pod;
 pub mod service;
 pub mod transport;
+pub mod turns;

@@ -4,11 +4,18 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+use super::drain::Drain;
+use super::drain::hook::Range;
 use super::group::membership::Membership;
 use super::key::{Key, Name};
 use super::labels::Labels;
-use super::names;
+use super::names::{self, one_line};
 use super::transport::Protocol;
+
+/// How many open Service gates the controller keeps, and how many closed ones. Further closed ones
+/// come into view as these open.
+const MAX_GATES: usize = 100;
+const MAX_NAMED_PORTS: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -32,6 +39,10 @@ pub struct Pod {
     pub exempt: bool,
     /// Every regular container has a `preStop` hook, or the grace period leaves no time for one.
     pub hooked: bool,
+    /// It has `readygate-hook`, with this range.
+    pub hook_range: Option<Range>,
+    /// It is terminating, and has a `preStop` hook.
+    pub drain: Option<Box<Drain>>,
     pub group: Option<Box<Membership>>,
 }
 
@@ -82,6 +93,31 @@ impl Gate {
 }
 
 impl Pod {
+    /// Cut to a size at which the controller can keep every pod of the cluster.
+    pub fn bounded(mut self) -> Self {
+        if self.gates.len() > MAX_GATES {
+            let mut closed_and_open = [0, 0];
+            let fits = |gate: &Gate| {
+                let count = &mut closed_and_open[usize::from(gate.is_open())];
+                *count += usize::from(gate.service().is_some());
+                *count <= MAX_GATES || gate.service().is_none()
+            };
+            self.gates = self.gates.into_iter().filter(fits).collect();
+        }
+        // Longer than any that readygate writes.
+        for condition in self.gates.iter_mut().flat_map(|gate| &mut gate.condition) {
+            for (text, limit) in [(&mut condition.reason, 64), (&mut condition.message, 1000)] {
+                if text.len() > limit {
+                    *text = one_line(text, limit).into();
+                }
+            }
+        }
+        if self.ports.len() > MAX_NAMED_PORTS {
+            self.ports = self.ports[..MAX_NAMED_PORTS].into();
+        }
+        self
+    }
+
     pub fn finished(&self) -> bool {
         self.phase != Phase::Alive
     }
@@ -103,11 +139,7 @@ impl Pod {
 
     /// The ReadinessGroup of the group that it names.
     pub fn group_key(&self) -> Option<Key> {
-        let membership = self
-            .group
-            .as_ref()
-            .filter(|membership| !membership.object.is_empty())?;
-        Some(self.key.sibling(membership.object.clone()))
+        Some(self.key.sibling(self.group.as_ref()?.object.clone()?))
     }
 
     /// Whether the webhook should have given it a gate of a gated Service that selects it, and did not.

@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::key::{Key, Name};
 use super::labels::Labels;
+use super::names::PROBE_PORTS;
 use super::pod::Pod;
 use super::settings::annotations::{Annotations, problem};
 use super::settings::discovery::Discovered;
-use super::settings::probing::{self, PROBE_PORTS};
 pub use super::transport::Protocol;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +27,8 @@ pub struct Service {
     pub old_tolerance: Option<bool>,
     /// The groups in GKE's `neg-status` annotation.
     pub negs: Vec<Discovered>,
+    /// The ClusterIP and the port `hook`, if it is named as readygate's own Service is.
+    pub hook_address: Option<SocketAddr>,
     pub annotations: Annotations,
 }
 
@@ -82,14 +84,14 @@ impl Service {
     /// The pod's address in the Service's first IP family.
     pub fn ip_of(&self, pod: &Pod) -> Option<IpAddr> {
         match self.families.first() {
-            Some(family) => family.ip_of(pod),
+            Some(family) => family.ip(pod),
             None => pod.ips.first().copied(),
         }
     }
 
     /// Where `port` leads on this pod.
     pub fn address_of(&self, pod: &Pod, port: &Port) -> Option<SocketAddr> {
-        Some(SocketAddr::new(self.ip_of(pod)?, port.on(pod)?))
+        Some(SocketAddr::new(self.ip_of(pod)?, port.target_on(pod)?))
     }
 
     /// The ports with this name or number. TCP and UDP can share a number.
@@ -101,27 +103,28 @@ impl Service {
 
     /// The ports that `probe` tries.
     pub(crate) fn probed_ports(&self) -> impl Iterator<Item = &Port> {
-        let chosen = probing::ports(&self.annotations.probe_path);
-        self.tcp_ports().filter(move |port| {
-            chosen.is_none_or(|chosen| chosen.split(',').any(|name| port.is_called(name)))
-        })
+        self.tcp_ports()
+            .filter(|port| match &self.annotations.probe_ports {
+                Some(Ok(chosen)) => chosen.iter().any(|name| port.is_called(name)),
+                _ => true,
+            })
     }
 
     /// Makes a problem of a name in `probe-ports` that is no TCP port: to skip it could open gates unprobed.
     pub(crate) fn check_probed_ports(&mut self) {
-        let Some(chosen) = probing::ports(&self.annotations.probe_path) else {
+        let Some(Ok(chosen)) = &self.annotations.probe_ports else {
             return;
         };
-        let is_unknown = |name: &&str| !self.tcp_ports().any(|port| port.is_called(name));
-        if let Some(name) = chosen.split(',').find(is_unknown) {
+        let is_unknown = |name: &&Name| !self.tcp_ports().any(|port| port.is_called(name));
+        if let Some(name) = chosen.iter().find(is_unknown) {
             let what = "the Service has no such TCP port; expected a port's name or number";
             let problem = problem(PROBE_PORTS, name, what);
             self.annotations.complain(|| problem.clone());
-            probing::set_ports(&mut self.annotations.probe_path, Err(problem));
+            self.annotations.probe_ports = Some(Err(problem));
         }
     }
 
-    fn tcp_ports(&self) -> impl Iterator<Item = &Port> {
+    pub fn tcp_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports
             .iter()
             .filter(|port| port.protocol == Protocol::Tcp)
@@ -129,12 +132,12 @@ impl Service {
 }
 
 impl Port {
-    fn is_called(&self, name_or_number: &str) -> bool {
+    pub(crate) fn is_called(&self, name_or_number: &str) -> bool {
         *self.name == *name_or_number || name_or_number.parse() == Ok(self.number)
     }
 
     /// The target port on this pod, unless the pod has none by that name.
-    pub fn on(&self, pod: &Pod) -> Option<u16> {
+    pub(crate) fn target_on(&self, pod: &Pod) -> Option<u16> {
         match &self.target {
             PortRef::Number(number) => Some(*number),
             PortRef::Name(name) => {
@@ -148,7 +151,7 @@ impl Port {
 }
 
 impl Family {
-    pub fn ip_of(self, pod: &Pod) -> Option<IpAddr> {
+    pub(crate) fn ip(self, pod: &Pod) -> Option<IpAddr> {
         pod.ips
             .iter()
             .copied()

@@ -166,7 +166,7 @@ fn expected(plan: &Plan, index: &Index) -> BTreeMap<Name, Expected> {
         let pool = pools.entry(id.pool).or_default();
         pool.zones.extend(route.zones.iter().cloned());
         for pod in &ready {
-            let addresses = plan.addresses(pod, &route.port);
+            let addresses = plan.addresses(pod, route.port.target_on(pod));
             if !addresses.is_empty() {
                 let ports = pool.pods.entry(pod.key.name.clone()).or_default();
                 ports.push(addresses);

@@ -59,10 +59,12 @@ pub struct Options {
     pub tls_dir: Option<PathBuf>,
     /// How long reviews are still answered after SIGTERM.
     pub shutdown_delay: Duration,
+    /// `None` opens no port for hooks.
+    pub hook: Option<HookOptions>,
 }
 
 /// What `serve` was told about the hook of `drain: auto`.
-pub(crate) struct HookOptions {
+pub struct HookOptions {
     pub addr: Address,
     pub image: Option<String>,
 }
@@ -70,11 +72,6 @@ pub(crate) struct HookOptions {
 /// Serves until a signal comes or a loop ends. Then fails `/readyz`, hands the Lease over, keeps
 /// answering while the API server learns of it, and finishes the requests in progress.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    run_with(options, None).await
-}
-
-/// As [`run`], and opens the hook's port.
-pub(crate) async fn run_with(options: Options, hook: Option<HookOptions>) -> anyhow::Result<()> {
     let Options {
         client, namespace, ..
     } = &options;
@@ -85,7 +82,7 @@ pub(crate) async fn run_with(options: Options, hook: Option<HookOptions>) -> any
 
     let metrics = Arc::new(Metrics::default());
     let catalog = Arc::new(RwLock::new(Catalog::new(namespace)));
-    let hook_listener = hook.map(|hook| hook.bind(&mut catalog.write()));
+    let hook_listener = (options.hook.as_ref()).map(|hook| hook.bind(&mut catalog.write()));
     let hook_listener = hook_listener.transpose().context("--hook-addr")?;
     let hooked = HookedPods::default();
     let fence = Fence::default();
@@ -107,20 +104,19 @@ pub(crate) async fn run_with(options: Options, hook: Option<HookOptions>) -> any
     let inquiries = Inquiries::new(client.clone(), namespace, catalog.clone(), lookups);
     let mut loops = JoinSet::new();
     let pulse = health.pulse("controller");
-    let controller = controller::run_with(
-        controller::Setup {
-            client: client.clone(),
-            namespace: namespace.clone(),
-            catalog: catalog.clone(),
-            fence: fence.clone(),
-            metrics: metrics.clone(),
-            synced: synced_sender,
-            heartbeat: Box::new(move || pulse.beat()),
-        },
-        staleness.clone(),
-        hooked.clone(),
-        asked,
-    );
+    let listening = hooked.clone();
+    let controller = controller::run(controller::Setup {
+        client: client.clone(),
+        namespace: namespace.clone(),
+        catalog: catalog.clone(),
+        listener: Arc::new(move |change| listening.notice(change)),
+        staleness: staleness.clone(),
+        lookups: asked,
+        fence: fence.clone(),
+        metrics: metrics.clone(),
+        synced: synced_sender,
+        heartbeat: Box::new(move || pulse.beat()),
+    });
     loops.spawn(async { controller.await.context("the controller failed") });
     loops.spawn(keeper.run(health.pulse("certificate")));
     let admin = Server::new(
@@ -202,11 +198,11 @@ pub(crate) async fn run_with(options: Options, hook: Option<HookOptions>) -> any
 
 impl HookOptions {
     /// Opens the port, and tells the webhook what to give to pods.
-    fn bind(self, catalog: &mut Catalog) -> anyhow::Result<TcpListener> {
+    fn bind(&self, catalog: &mut Catalog) -> anyhow::Result<TcpListener> {
         let listener = self.addr.bind()?;
         let address = listener.local_addr()?;
         catalog.set_hook_source(Source {
-            image: self.image.map(Into::into),
+            image: self.image.as_deref().map(Into::into),
             address: Some(address).filter(|address| !address.ip().is_unspecified()),
         });
         Ok(listener)

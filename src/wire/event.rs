@@ -17,9 +17,6 @@ pub struct Event {
     pub warning: bool,
     pub reason: &'static str,
     pub note: String,
-    /// It is sent only if this StatefulSet starts its pods one at a time. The controller leaves it
-    /// empty: its engine reads the StatefulSet first.
-    pub if_ordered: Option<Key>,
 }
 
 impl Event {
@@ -36,7 +33,6 @@ impl Event {
             warning: true,
             reason,
             note,
-            if_ordered: None,
         }
     }
 

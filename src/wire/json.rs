@@ -78,7 +78,9 @@ pub struct Metadata<'a> {
     pub resource_version: Option<Text<'a>>,
     pub generation: Option<i64>,
     pub creation_timestamp: Option<Timestamp>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    /// When the grace period ends.
+    pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub labels: Option<Pairs<'a>>,
     pub annotations: Option<Pairs<'a>>,
     #[serde(deserialize_with = "or_default")]
@@ -92,9 +94,15 @@ pub struct Owner<'a> {
     pub kind: Text<'a>,
     pub name: Text<'a>,
     pub uid: Text<'a>,
+    pub controller: Option<bool>,
 }
 
 impl Metadata<'_> {
+    pub fn controller(&self) -> Option<&Owner<'_>> {
+        let mut owners = self.owner_references.iter();
+        owners.find(|owner| owner.controller == Some(true))
+    }
+
     pub fn key(&self) -> Key {
         Key::new(&*self.namespace, &*self.name)
     }

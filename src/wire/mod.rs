@@ -3,9 +3,9 @@
 //! Only the fields that a rule needs are parsed; the rest, most of a pod, is skipped unallocated.
 
 mod discovery;
+mod drain;
 pub(crate) mod event;
 pub(crate) mod findings;
-pub(crate) mod hook;
 pub mod json;
 pub(crate) mod lifecycle;
 mod own;
@@ -14,8 +14,6 @@ pub(crate) mod record;
 mod service;
 pub mod slice;
 pub(crate) mod stateful_set;
-pub(crate) mod stopping;
-pub(crate) mod watched_pod;
 
 pub(crate) use discovery::AutoModeBinding;
 pub use discovery::{NetworkEndpointGroup, TargetGroupBinding};

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::json::{self, Object, ReadinessGate, Text, or_default};
-use super::{Resource, Wire};
+use super::lifecycle::{Handler, Lifecycle};
+use super::{Resource, Wire, drain};
+use crate::app::model::drain::hook::Range;
 use crate::app::model::group::Membership;
 use crate::app::model::names;
 use crate::app::model::pod::{Condition, Gate, NamedPort, Phase, Pod};
@@ -29,15 +30,15 @@ struct Spec<'a> {
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Container<'a> {
     restart_policy: Option<Text<'a>>,
-    lifecycle: Option<Lifecycle>,
+    lifecycle: Option<Lifecycle<'a>>,
     #[serde(deserialize_with = "or_default")]
     ports: Vec<ContainerPort<'a>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Lifecycle {
-    pre_stop: Option<IgnoredAny>,
+impl<'a> Container<'a> {
+    fn hook(&self) -> Option<&Handler<'a>> {
+        self.lifecycle.as_ref()?.pre_stop.as_deref()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -133,12 +134,8 @@ impl Wire for Pod {
                 ..membership
             })
         });
-        let has_hook = |container: &Container| {
-            container
-                .lifecycle
-                .as_ref()
-                .is_some_and(|hooks| hooks.pre_stop.is_some())
-        };
+        let hooks = spec.containers.iter().map(Container::hook);
+        let hook_range = metadata.annotation(names::HOOK).and_then(Range::parse);
         Ok(Self {
             key: metadata.key(),
             uid: (*metadata.uid).into(),
@@ -166,7 +163,9 @@ impl Wire for Pod {
             gates: gates.into(),
             exempt: metadata.is_exempt(),
             hooked: spec.termination_grace_period_seconds == Some(0)
-                || spec.containers.iter().all(has_hook),
+                || hooks.clone().all(|hook| hook.is_some()),
+            hook_range,
+            drain: drain::read(&metadata, hooks.flatten(), hook_range, condition).map(Box::new),
             group,
         })
     }
@@ -184,5 +183,42 @@ fn slim_condition(condition: &json::Condition<'_>) -> Condition {
             .filter(|_| !open)
             .unwrap_or_default()
             .into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::app::fixtures::{pod, with};
+    use crate::app::model::names::GROUP;
+
+    #[test]
+    fn what_is_kept_of_a_pod_is_bounded_and_closed_gates_come_into_view_as_others_open() {
+        let name = |number| format!("service.readygate.io/s{number}");
+        let gates: Vec<_> = (0..500)
+            .map(name)
+            .chain([GROUP.into()])
+            .map(|name| json!({"conditionType": name}))
+            .collect();
+        let condition = |number| json!({"type": name(number), "status": if number < 300 { "True" } else { "False" }, "message": "x".repeat(2000)});
+        let labels: Value = (0..500).map(|number| (format!("k{number}"), "")).collect();
+        let conditions: Vec<_> = (0..500).map(condition).collect();
+        let large = json!({"metadata": {"labels": labels}, "spec": {"readinessGates": gates}, "status": {"conditions": conditions}});
+        let whole = Pod::decode(&with(pod(1), large).to_string());
+        let kept = whole.unwrap().bounded();
+        assert_eq!((kept.gates.len(), kept.labels.iter().count()), (201, 256));
+        assert!(kept.group_gate().is_some() && kept.service_gate("s400").is_none());
+        assert_eq!(
+            kept.service_gate("s399")
+                .unwrap()
+                .condition
+                .as_ref()
+                .unwrap()
+                .message
+                .len(),
+            1000
+        );
     }
 }

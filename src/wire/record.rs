@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::json::{Metadata, or_default};
 use super::{Resource, Wire};
 use crate::app::model::key::{Key, Name};
-use crate::app::model::pool::contents::{Contents, Found, Integrity};
-use crate::app::model::pool::record::{Entry, PoolId, RECORD_PREFIX, Record, StoredRecord};
+use crate::app::model::pool::contents::{Contents, Found, Integrity, RegisteredPort};
+use crate::app::model::pool::record::{Entry, PoolId, RECORD_PREFIX, Record};
 use crate::app::model::service::{Port, PortRef, Protocol};
 
 /// Every record has this label.
@@ -27,10 +27,10 @@ struct ConfigMap<'a> {
     data: BTreeMap<String, String>,
 }
 
-/// A port in `registrations`, written as in a Service.
+/// A port in `registrations`, written as in a Service. A presumed one has the `port` 0.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct RegisteredPort {
+struct StoredPort {
     name: Name,
     port: u16,
     protocol: Protocol,
@@ -94,39 +94,31 @@ impl ConfigMap<'_> {
             .map(Record)
     }
 
-    fn stored_record(&self) -> Result<StoredRecord, String> {
-        self.check_format()?;
-        Ok(StoredRecord {
-            id: self.id()?,
-            record: self.record()?,
-            version: self.metadata.version(),
-        })
-    }
-
     fn found(&self) -> Found {
-        let (id, version) = (self.id().ok(), self.metadata.version());
-        if self.has_later_format() {
-            return Found {
-                id,
-                version,
-                contents: Contents::default(),
-                integrity: Integrity::LaterFormat,
-            };
-        }
-        let (record, registrations) = (
-            self.record(),
-            self.by_service::<Vec<RegisteredPort>>("registrations"),
-        );
-        let is_whole = id.is_some()
-            && record.is_ok()
-            && registrations.is_ok()
-            && self.check_format().is_ok()
-            && self.metadata.label(LABEL).is_some();
+        let (format, id, record) = (self.check_format(), self.id(), self.record());
+        let problems = [
+            format.as_ref().err(),
+            id.as_ref().err(),
+            record.as_ref().err(),
+        ];
+        let unreadable = problems.into_iter().flatten().next();
+        let unreadable = unreadable.map(|why| format!("ConfigMap {}: {why}", self.metadata.key()));
+        let registrations = self.by_service::<Vec<StoredPort>>("registrations");
+        let is_labelled = self.metadata.label(LABEL).is_some();
+        let integrity = match unreadable {
+            _ if self.has_later_format() => Integrity::LaterFormat,
+            None if registrations.is_ok() && is_labelled => Integrity::Whole,
+            _ => Integrity::Incomplete,
+        };
         let record = record.unwrap_or_default();
         let contents = match registrations {
+            _ if integrity == Integrity::LaterFormat => Contents::default(),
             Ok(stored) => {
                 let ports = |(service, ports): (Key, Vec<_>)| {
-                    (service, Vec::from_iter(ports.into_iter().map(Port::from)))
+                    (
+                        service,
+                        Vec::from_iter(ports.into_iter().map(RegisteredPort::from)),
+                    )
                 };
                 Contents {
                     record,
@@ -135,34 +127,13 @@ impl ConfigMap<'_> {
             }
             Err(_) => record.into(),
         };
-        let integrity = if is_whole {
-            Integrity::Whole
-        } else {
-            Integrity::Incomplete
-        };
         Found {
-            id,
-            version,
+            id: id.ok(),
+            version: self.metadata.version(),
             contents,
             integrity,
+            unreadable,
         }
-    }
-}
-
-/// The labelled records, each whole or not at all, for the commands.
-impl Wire for StoredRecord {
-    /// A record that this release cannot read is an error of its own, so that it stops no other pool.
-    type Slim = Result<Self, String>;
-    const RESOURCE: Resource = Resource {
-        labels: Some(LABEL),
-        ..Found::RESOURCE
-    };
-
-    fn decode(json: &str) -> serde_json::Result<Self::Slim> {
-        let map: ConfigMap = serde_json::from_str(json)?;
-        Ok(map
-            .stored_record()
-            .map_err(|why| format!("ConfigMap {}: {why}", map.metadata.key())))
     }
 }
 
@@ -196,7 +167,7 @@ pub(crate) fn encode(
     let registrations = contents.registrations.iter().map(|(service, ports)| {
         (
             service.to_string(),
-            ports.iter().map(RegisteredPort::from).collect::<Vec<_>>(),
+            ports.iter().map(StoredPort::from).collect::<Vec<_>>(),
         )
     });
     Ok(json!({
@@ -213,29 +184,35 @@ pub(crate) fn encode(
     }))
 }
 
-impl From<RegisteredPort> for Port {
-    fn from(port: RegisteredPort) -> Self {
-        Self {
+impl From<StoredPort> for RegisteredPort {
+    fn from(port: StoredPort) -> Self {
+        let target = match port.target_port {
+            TargetPort::Number(number) if port.port == 0 => return Self::Presumed(number),
+            TargetPort::Number(number) => PortRef::Number(number),
+            TargetPort::Name(name) => PortRef::Name(name),
+        };
+        Self::Known(Port {
             name: port.name,
             number: port.port,
             protocol: port.protocol,
             app_protocol: port.app_protocol,
-            target: match port.target_port {
-                TargetPort::Number(number) => PortRef::Number(number),
-                TargetPort::Name(name) => PortRef::Name(name),
-            },
-        }
+            target,
+        })
     }
 }
 
-impl From<&Port> for RegisteredPort {
-    fn from(port: &Port) -> Self {
+impl From<&RegisteredPort> for StoredPort {
+    fn from(port: &RegisteredPort) -> Self {
+        let known = match port {
+            RegisteredPort::Known(port) => Some(port),
+            RegisteredPort::Presumed(_) => None,
+        };
         Self {
-            name: port.name.clone(),
-            port: port.number,
-            protocol: port.protocol,
-            app_protocol: port.app_protocol.clone(),
-            target_port: match port.target.clone() {
+            name: known.map(|port| port.name.clone()).unwrap_or_default(),
+            port: known.map_or(0, |port| port.number),
+            protocol: known.map(|port| port.protocol).unwrap_or_default(),
+            app_protocol: known.and_then(|port| port.app_protocol.clone()),
+            target_port: match port.target() {
                 PortRef::Number(number) => TargetPort::Number(number),
                 PortRef::Name(name) => TargetPort::Name(name),
             },

@@ -1,5 +1,7 @@
 //! Services, Namespaces and Nodes.
 
+use std::net::SocketAddr;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -11,6 +13,8 @@ use crate::app::model::service::{Family, Namespace, Node, Port, PortRef, Protoco
 use crate::app::model::settings::annotations::{Annotations, Scope, problem};
 
 const MAX_PORTS: usize = 1024;
+/// The name of the hook's port on readygate's Service.
+const HOOK_PORT: &str = "hook";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -54,6 +58,15 @@ impl From<ServicePort> for Port {
             app_protocol: port.app_protocol,
             target,
         }
+    }
+}
+
+impl Spec<'_> {
+    fn hook_address(&self) -> Option<SocketAddr> {
+        let mut ports = self.ports.iter();
+        let port = ports.find(|port| port.name.as_deref() == Some(HOOK_PORT))?;
+        let ip = self.cluster_ip.as_deref()?.parse().ok()?;
+        Some(SocketAddr::new(ip, port.port))
     }
 }
 
@@ -112,6 +125,7 @@ impl Wire for Service {
         let mut service = Self {
             key: metadata.key(),
             uid: (*metadata.uid).into(),
+            hook_address: (spec.hook_address()).filter(|_| &*metadata.name == names::OWN_SERVICE),
             selector: selector.filter(|_| !external_name).collect(),
             ports: spec
                 .ports

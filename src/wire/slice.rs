@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::json::{Metadata, Object, or_default};
+use super::json::{Metadata, or_default};
 use super::{Resource, Wire};
 use crate::app::model::early::{Endpoint, Shape, Slice, SlicePort};
 use crate::app::model::key::Name;
@@ -95,28 +95,15 @@ impl Wire for Slice {
                 .iter()
                 .find(|owner| &*owner.kind == "Service")
                 .map(|owner| (*owner.uid).into()),
+            source: (metadata.annotation(names::TARGETS_OF))
+                .filter(|name| names::is_object_name(name))
+                .map(Name::from),
             shape: Shape {
                 family: address_type,
                 ports,
             },
             endpoints: endpoints.into_iter().filter_map(endpoint).collect(),
         })
-    }
-}
-
-/// A slice as the controller watches it: with the Service whose targets it holds, if it says.
-pub(crate) struct SliceWithSource;
-
-impl Wire for SliceWithSource {
-    type Slim = (Slice, Option<Name>);
-    const RESOURCE: Resource = Slice::RESOURCE;
-
-    fn decode(json: &str) -> serde_json::Result<Self::Slim> {
-        let metadata = serde_json::from_str::<Object>(json)?.metadata;
-        let source = metadata
-            .annotation(names::TARGETS_OF)
-            .filter(|name| names::is_object_name(name));
-        Ok((Slice::decode(json)?, source.map(Name::from)))
     }
 }
 

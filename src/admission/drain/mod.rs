@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::changes::Changes;
 use super::pod::Spec;
-use crate::app::model::settings::catalog::{Catalog, Wanted};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::wants::Wanted;
 use crate::app::wire::json::Metadata;
 
 /// Kubernetes' limit on the size of an object's annotations.

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use super::any_pod::{grace, items, object, one_of, unknown};
 use super::{Admitted, admit};
 use crate::app::fixtures::*;
-use crate::app::model::drain::hook::{Extras, Source};
+use crate::app::model::drain::hook::Source;
 use crate::app::model::key::Key;
 use crate::app::model::names::{DRAIN_ADDED, HOOK};
+use crate::app::model::service::Service;
 use crate::app::model::settings::catalog::Catalog;
 
 const NAME: &str = "readygate-hook";
@@ -247,13 +248,12 @@ fn hooks_ask_readygates_own_service_where_it_has_a_port_for_them() {
         let ports = json!([{"name": "admin", "port": 1}, {"name": "hook", "port": 2}]);
         let service =
             json!({"metadata": {"name": name}, "spec": {"clusterIP": "fd00::1", "ports": ports}});
-        crate::app::wire::hook::extras(&service.to_string()).unwrap()
+        read::<Service>(&service)
     };
-    assert_eq!(own("other"), Extras::default());
+    assert_eq!(own("other").hook_address, None);
     let mut catalog = shop();
     let mut asked = |namespace: &str| {
-        catalog.set_service(&Key::new(namespace, "readygate"), Some(Default::default()));
-        catalog.set_extras(&Key::new(namespace, "readygate"), own("readygate"));
+        catalog.set_service(&Key::new(namespace, "readygate"), Some(own("readygate")));
         let pod = admit("Pod", &new_pod(json!({}), json!({})), None, &catalog).object;
         command(&pod["spec"]["containers"][0]).swap_remove(4)
     };

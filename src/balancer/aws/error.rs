@@ -14,7 +14,7 @@ use crate::app::model::pool::listing::Failure;
 
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AwsError {
+pub(crate) enum AwsError {
     #[error("{0}")]
     Credentials(String),
     #[error("AWS throttles {0}")]

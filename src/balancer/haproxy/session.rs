@@ -22,7 +22,7 @@ pub struct Session {
 }
 
 /// Why a command got no reply.
-pub enum SessionError {
+pub(crate) enum SessionError {
     /// The connection ended.
     Closed(Failure),
     Oversized(Failure),

@@ -24,7 +24,7 @@ pub fn warnings(workload: &Manifest, pod: &Pod, all: &Manifests, catalog: &Catal
         });
         if let Some((place, manifest)) = first
             && Some(place) > position
-            && (settings.balancer != Choice::None || settings.drain > 0)
+            && (settings.balancer != Choice::None || settings.drain.seconds() > 0)
         {
             warnings.push(format!(
                 "it comes before Service {} ({}), so when both are new its first pods get nothing from that Service; put the Service first, or run readygate protect afterwards",

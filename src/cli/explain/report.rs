@@ -23,7 +23,6 @@ use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::service::{Namespace, Service};
 use crate::app::model::settings::catalog::{Catalog, Cloud};
 use crate::app::model::settings::plan::{Missing, Plan};
-use crate::app::wire::hook::extras;
 use crate::app::wire::json::Object;
 use crate::app::wire::{NetworkEndpointGroup, TargetGroupBinding, Wire};
 
@@ -86,7 +85,6 @@ impl Report {
                 let (service, json) = manifest.decode("", Service::decode)?;
                 let key = manifest.key.clone();
                 catalog.set_service(&manifest.key, Some(Arc::new(Service { key, ..service })));
-                catalog.set_extras(&manifest.key, manifest.decode("", extras)?.0);
                 // Of two with one name, the one applied last stays.
                 services.retain(|(known, _): &(&Manifest, _)| known.key != manifest.key);
                 services.push((manifest, json));
@@ -143,7 +141,7 @@ impl Report {
             let mut warnings = json.warnings;
             warnings.extend(review(Route::Services, manifest, &object, &catalog)?.1);
             report.assume_what_is_missing(&plan, &mut warnings);
-            let summary = Summary::within(&catalog, &plan);
+            let summary = Summary::of(&plan);
             if summary.asks_for_something()
                 && !service.selector.is_empty()
                 && !selecting.contains(key)
@@ -186,7 +184,6 @@ impl Report {
                 (self.warnings)
                     .extend(problems.map(|problem| format!("{place}: Namespace {key}: {problem}")));
                 catalog.set_namespace(key, Some(Arc::new(namespace)));
-                catalog.set_extras(key, manifest.decode("", extras)?.0);
                 return Ok(true);
             }
             ("readygate.io", "Balancer") => {
@@ -351,7 +348,7 @@ impl Workload {
         }
         for service in services {
             let plan = Plan::new(catalog, service);
-            let (name, summary) = (&service.key.name, Summary::within(catalog, &plan));
+            let (name, summary) = (&service.key.name, Summary::of(&plan));
             let (balancer, drain) = (&summary.balancer, summary.drain());
             if !service.selects(pod) {
                 self.why.push(format!(
@@ -379,11 +376,11 @@ impl Workload {
                 ));
             }
         }
-        if let Some((group, size)) =
-            (pod.group.as_ref()).and_then(|group| Some((group, group.size?)))
+        if let Some(group) = &pod.group
+            && let Some((name, size)) = group.group.as_ref().zip(group.size)
         {
             self.why.push(if group.counts(catalog.kueue_groups(namespace)) {
-                format!("it is one of {size} in the group {}", group.group)
+                format!("it is one of {size} in the group {name}")
             } else {
                 format!(
                     "Kueue's group does not count, as the Namespace lacks the annotation {}kueue-groups=enabled",

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::kubeconfig::Cluster;
-use super::live::{self, Scope};
+use super::live::Scope;
 use super::output::{Format, Output, remark};
 use super::survey::Survey;
 use report::Overview;

@@ -12,12 +12,13 @@ use crate::app::index::Change;
 use crate::app::index::Index;
 use crate::app::model::names;
 use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::Missing;
 
 const NOW: Timestamp = Timestamp::constant(90, 0);
 
 fn survey(label: &str, balancer: &str, pods: &[Value]) -> Survey {
-    let mut index = Index::new("readygate");
+    let mut index = Index::new(Catalog::new("readygate"));
     let namespace = json!({"metadata": {"name": "shop", "labels": {names::INJECT: label}}});
     let new = read::<Namespace>(&namespace);
     index.apply(Change::Namespace(new.key.clone(), Some(new)));
@@ -139,6 +140,9 @@ fn a_terminating_pod_is_shown_with_what_holds_it() {
             pod["metadata"]["deletionTimestamp"] = json!("1970-01-01T00:01:50Z");
             pod["metadata"]["deletionGracePeriodSeconds"] = json!(30);
             pod["spec"]["containers"][0]["lifecycle"] = json!({"preStop": hook});
+            if conditions != json!([]) {
+                pod["metadata"]["annotations"][names::HOOK] = json!("2s..20s");
+            }
             pod["status"] = json!({"conditions": conditions});
         });
         let text = render(&report(&survey("enabled", "probe", &[leaving])), false);

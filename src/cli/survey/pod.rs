@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::app::admission::audit::{self, Audit};
@@ -12,13 +11,11 @@ use crate::app::clock;
 use crate::app::model::drain::Drain;
 use crate::app::model::gate::Reason;
 use crate::app::model::key::{Key, Name};
-use crate::app::model::names::{ARGO_HASH, DEREGISTERED};
+use crate::app::model::names::ARGO_HASH;
 use crate::app::model::pod::Pod;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::Wire;
-use crate::app::wire::json::{Condition, Object, or_default};
-use crate::app::wire::stopping::Owner;
-use crate::app::wire::watched_pod::WatchedPod;
+use crate::app::wire::json::{Object, Owner};
 
 /// The label by which a Deployment's ReplicaSet owns a pod.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -70,52 +67,23 @@ pub struct Hold {
     pub seconds: Option<u64>,
 }
 
-#[derive(Deserialize)]
-struct Owned {
-    metadata: Owners,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Owners {
-    #[serde(default, deserialize_with = "or_default")]
-    owner_references: Vec<Owner>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Status<'a> {
-    #[serde(deserialize_with = "or_default")]
-    conditions: Vec<Condition<'a>>,
-}
-
 impl LivePod {
     pub fn decode(json: &str, catalog: &Catalog, now: Timestamp) -> serde_json::Result<Self> {
         let pod = Pod::decode(json)?;
-        let Object {
-            metadata, status, ..
-        } = serde_json::from_str::<Object<IgnoredAny, Status>>(json)?;
-        let owners = serde_json::from_str::<Owned>(json)?
-            .metadata
-            .owner_references;
-        let owner = owners
-            .into_iter()
-            .find(|owner| owner.controller == Some(true));
+        let metadata = serde_json::from_str::<Object>(json)?.metadata;
+        let owner = metadata.controller();
         // A mark that was copied into a template is on pods that their ReplicaSet still owns.
         let mark = (metadata.annotation(MARK))
             .filter(|_| pod.labels.get(TEMPLATE_HASH).is_none())
             .and_then(|mark| serde_json::from_str::<Mark>(mark).ok());
         let namespace = &pod.key.namespace;
         Ok(Self {
-            workload: Workload::of(&pod, owner.as_ref(), mark.as_ref()),
-            controller: owner.map(|owner| owner.name),
+            workload: Workload::of(&pod, owner, mark.as_ref()),
+            controller: owner.map(|owner| (*owner.name).into()),
             audit: Audit::of(&pod, json, catalog)?,
             warnings: audit::other_warnings(json, namespace, catalog),
             mark,
-            hold: match pod.terminating {
-                true => Some(Hold::of(WatchedPod::decode(json)?.1.as_ref(), &status, now)),
-                false => None,
-            },
+            hold: (pod.terminating).then(|| Hold::of(pod.drain.as_deref(), now)),
             pod: Arc::new(pod),
         })
     }
@@ -136,9 +104,9 @@ impl LivePod {
 }
 
 impl Workload {
-    fn of(pod: &Pod, owner: Option<&Owner>, mark: Option<&Mark>) -> Self {
+    fn of(pod: &Pod, owner: Option<&Owner<'_>>, mark: Option<&Mark>) -> Self {
         let parent = |label| {
-            let set = owner.filter(|owner| owner.kind == "ReplicaSet")?;
+            let set = owner.filter(|owner| &*owner.kind == "ReplicaSet")?;
             set.name
                 .strip_suffix(pod.labels.get(label)?)?
                 .strip_suffix('-')
@@ -164,16 +132,13 @@ impl fmt::Display for Workload {
 }
 
 impl Hold {
-    fn of(drain: Option<&Drain>, status: &Status<'_>, now: Timestamp) -> Self {
+    fn of(drain: Option<&Drain>, now: Timestamp) -> Self {
         let passed = drain.map(|drain| clock::between(drain.began, now).as_secs());
         let sleep = drain.map_or(0, |drain| drain.sleep.min(drain.grace).as_secs());
         let left = sleep.saturating_sub(passed.unwrap_or_default());
-        let verdict = (status.conditions.iter()).find(|one| &*one.name == DEREGISTERED);
+        let verdict = drain.and_then(|drain| drain.gate.as_ref()?.status.as_ref());
         let (reason, message) = match verdict {
-            Some(held) if !held.is_true() => (
-                held.reason.as_deref().unwrap_or_default(),
-                held.message.as_deref().unwrap_or_default().into(),
-            ),
+            Some(held) if !held.is_deregistered() => (held.reason.as_str(), held.message.to_string()),
             Some(_) => (
                 "Deregistered",
                 "no balancer holds it; it stops after the drain's minimum and its requests in flight".into(),

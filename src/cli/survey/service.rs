@@ -55,7 +55,7 @@ impl<'a> LiveService<'a> {
         let ready = endpoints.filter(|endpoint| endpoint.ready && !endpoint.terminating);
         let pods = index.selected(source.unwrap_or(service));
         Self {
-            summary: Summary::within(catalog, &plan),
+            summary: Summary::of(&plan),
             is_enabled: catalog.is_enabled(&service.key.namespace),
             answer: answer.map(|answer| answer.map(|findings| &*findings.pools)),
             findings,

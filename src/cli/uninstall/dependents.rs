@@ -1,10 +1,11 @@
 //! What would break without readygate: pools that it fills, and early endpoints.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use crate::app::cluster::records::StoredRecord;
 use crate::app::model::early::{self, Slice};
 use crate::app::model::key::Key;
+use crate::app::model::pool::contents::Found;
 use crate::app::model::pool::record::PoolId;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::{Judge, Plan};
@@ -12,7 +13,7 @@ use crate::app::model::settings::plan::{Judge, Plan};
 /// A sentence for each. Records and slices count too: readygate may not have caught up with their Service.
 pub fn list(
     catalog: &Catalog,
-    records: &[Result<StoredRecord, String>],
+    records: &[Arc<Found>],
     slices: &[Slice],
     is_installed: bool,
 ) -> Vec<String> {
@@ -35,11 +36,12 @@ pub fn list(
             mirrors.insert(service.key.clone());
         }
     }
-    for StoredRecord { id, record, .. } in records.iter().flatten() {
+    for found in records.iter().filter(|found| found.unreadable.is_none()) {
+        let Some(id) = &found.id else { continue };
         // With any other Balancer, readygate has stopped touching the pool already.
         let balancer = catalog.balancer(&id.balancer);
         if balancer.is_some_and(|balancer| balancer.registers()) {
-            let services = record.0.keys().map(Key::to_string);
+            let services = found.contents.record.0.keys().map(Key::to_string);
             pools.entry(id.clone()).or_default().extend(services);
         }
     }
@@ -55,7 +57,7 @@ pub fn list(
     let mirrors = (mirrors.iter()).map(|service| {
         format!("Service {service} would lose its early endpoints, and its traffic")
     });
-    let unreadable = (records.iter().filter_map(|record| record.as_ref().err()))
+    let unreadable = (records.iter().filter_map(|found| found.unreadable.as_ref()))
         .map(|why| format!("a pool may be in use, but its record cannot be read: {why}"));
     pools.chain(mirrors).chain(unreadable).collect()
 }

@@ -18,14 +18,14 @@ use super::live;
 use super::output::{plain, remark};
 use super::release::Sweep;
 use crate::app::cluster::api::{Api, api_resource};
-use crate::app::cluster::records::{self, StoredRecord};
 use crate::app::install::{CA_SECRET, Install, NAME};
 use crate::app::model::duration;
 use crate::app::model::early::Slice;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
+use crate::app::model::pool::contents::Found;
 use crate::app::model::settings::plan::Missing;
-use crate::app::wire::Wire;
+use crate::app::wire::{Wire, record};
 use objects::Object;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -131,7 +131,8 @@ impl Uninstall {
             !unread.contains(&Missing::Balancer),
             "nothing was changed: you may not list Balancers"
         );
-        let records = live::list::<StoredRecord>(&self.api, Some(&self.home)).await?;
+        let records = live::list::<Found>(&self.api, Some(&self.home)).await?;
+        let records = Vec::from_iter(records.into_iter().flatten());
         let slices = live::list::<Slice>(&self.api, None).await?;
         let dependents = dependents::list(&index.catalog, &records, &slices, is_installed);
         if self.args.force {
@@ -249,10 +250,10 @@ impl Uninstall {
 
     /// By label alone, so that a record which cannot be read goes too.
     async fn records(&self) -> anyhow::Result<Vec<Object>> {
-        let maps = api_resource(StoredRecord::RESOURCE);
+        let maps = api_resource(Found::RESOURCE);
         let found = self
             .api
-            .list_metadata(&maps, &self.home, Some(records::LABEL))
+            .list_metadata(&maps, &self.home, Some(record::LABEL))
             .await;
         let names = found
             .map_err(live::cause)?
@@ -260,7 +261,7 @@ impl Uninstall {
             .filter_map(|map| map.name);
         let keys = names.map(|name| Key::new(&*self.home, name));
         Ok(keys
-            .map(|key| Object::of_resource(StoredRecord::RESOURCE, key))
+            .map(|key| Object::of_resource(Found::RESOURCE, key))
             .collect())
     }
 

@@ -8,6 +8,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{StatusCode, Uri};
 use futures::{FutureExt, StreamExt, stream};
+use kube::Client;
 use parking_lot::{Mutex, RwLock};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -313,7 +314,15 @@ async fn the_catalog_follows_services_while_the_controller_reads_nothing() {
     );
     let catalog = Arc::new(RwLock::new(Catalog::new("readygate")));
     let (sender, mut news) = mpsc::channel(1);
-    let watches = start(&server.client(), &catalog, &sender);
+    let written = catalog.clone();
+    let mut watches = Watches {
+        api: Api::new(server.client(), None),
+        listener: Arc::new(move |change| change.apply_to(&mut written.write())),
+        news: sender,
+        staleness: Staleness::default(),
+        tasks: JoinSet::new(),
+    };
+    watches.of_objects(|_, _| {});
     sleep(Duration::from_secs(1)).await;
     assert!(catalog.read().service(&key("new")).is_some());
 
@@ -324,7 +333,7 @@ async fn the_catalog_follows_services_while_the_controller_reads_nothing() {
             News::Changed(_) => changes += 1,
         }
     }
-    assert_eq!(listed, watches.len());
+    assert_eq!(listed, watches.tasks.len());
     assert!(
         (2..=4).contains(&changes),
         "{changes} changes of 1,000 were kept"

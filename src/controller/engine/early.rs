@@ -78,11 +78,7 @@ impl Slices {
         let source = source.map(|source| &source.key.name);
         if edits.is_empty() {
             // Each slice names its source, for a leader that takes over in the middle of a mistake.
-            let unmarked = index.slices_of(key).filter(|slice| {
-                index
-                    .slice_source(&slice.key)
-                    .is_some_and(|said| said != source)
-            });
+            let unmarked = (index.slices_of(key)).filter(|slice| slice.source.as_ref() != source);
             edits.extend(
                 unmarked.map(|slice| Edit::Replace(slice.clone(), slice.endpoints.clone())),
             );
@@ -135,7 +131,7 @@ fn source_of_slices(index: &Index, mirror: &Service) -> Option<Name> {
             .slices_of(&mirror.key)
             .filter(|slice| slice.owner.as_ref() == Some(&mirror.uid))
     };
-    let named = own().find_map(|slice| index.slice_source(&slice.key).flatten().cloned());
+    let named = own().find_map(|slice| slice.source.clone());
     named.or_else(|| {
         let mut pods = own()
             .flat_map(|slice| &slice.endpoints)
@@ -152,18 +148,17 @@ fn endpoints(mirror: &Service, source: &Service, cx: &mut Context<'_>) -> Wanted
         let node = pod.node.as_deref().and_then(|name| index.node(name));
         (pod, node, index.is_stranded(pod))
     });
-    let asked = index.catalog.settings(source).drain;
+    let asked = index.catalog.settings(source).drain.seconds();
     let in_drain = |pod: &Pod| {
-        index
-            .drain(&pod.key)
+        (pod.drain.as_ref())
             .is_some_and(|drain| cx.waits_until(drain.serves_until(asked, is_coming)))
     };
-    let mut wanted = early::wanted_with_last(mirror, source, pods, in_drain);
+    let mut wanted = early::wanted(mirror, source, pods, in_drain);
     // Traefik lists a terminating endpoint for as long as it serves, and a termination gate keeps it
     // serving for as long as it is listed.
     let has_gate = |pod: &Name| {
-        let drain = index.drain(&source.key.sibling(pod.clone()));
-        drain.is_some_and(|drain| drain.gate.is_some())
+        let pod = index.pod(&source.key.sibling(pod.clone()));
+        (pod.and_then(|pod| pod.drain.as_ref())).is_some_and(|drain| drain.gate.is_some())
     };
     for endpoints in wanted.values_mut() {
         endpoints.retain(|pod, endpoint| endpoint.ready || !has_gate(pod));

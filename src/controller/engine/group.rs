@@ -140,7 +140,7 @@ impl Groups {
             }
         };
 
-        let Some(tally) = Tally::of(&members, &remembered, last_size) else {
+        let Some(tally) = Tally::count(&members, &remembered, last_size) else {
             if was_known {
                 enqueue_members(cx);
             }

@@ -19,14 +19,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::leader::Leader;
-pub(super) use self::pool::register::Existence;
 use super::protocol::{Command, Reply};
-use crate::app::index::{Change, Index, Update};
+use crate::app::index::{Change, Index};
+use crate::app::model::settings::catalog::Catalog;
 
 #[derive(Debug)]
 pub struct Engine {
     index: Index,
-    existence: Existence,
     leader: Option<Leader>,
 }
 
@@ -41,52 +40,42 @@ pub struct Census {
 }
 
 impl Engine {
-    /// `home` is readygate's own namespace.
-    pub(super) fn with(home: &str, existence: Existence) -> Self {
+    pub fn new(catalog: Catalog) -> Self {
         Self {
-            index: Index::new(home),
-            existence,
+            index: Index::new(catalog),
             leader: None,
         }
     }
 
     /// Ends the present term, and if `leading` begins a new one. Lead only on an index that is complete.
     pub fn set_leading(&mut self, leading: bool) {
-        self.leader = leading.then(|| Leader::new(&self.index, self.existence));
+        self.leader = leading.then(|| Leader::new(&self.index));
     }
 
-    pub(super) fn index(&self) -> &Index {
+    pub fn index(&self) -> &Index {
         &self.index
     }
 
     pub fn apply(&mut self, change: Change) {
-        self.update(Update::Object(change));
-    }
-
-    pub(super) fn update(&mut self, update: Update) {
         if let Some(leader) = &mut self.leader {
-            leader.notice(&update, &self.index);
+            leader.notice(&change, &self.index);
         }
-        self.index.update(update);
+        self.index.apply(change);
     }
 
-    pub(super) fn handle(&mut self, reply: Reply, now: Timestamp) {
+    pub fn handle(&mut self, reply: Reply, now: Timestamp) {
         if let Some(leader) = &mut self.leader {
             leader.handle(reply, &self.index, now);
         }
     }
 
     /// Does a bounded share of the work that is due. Changes and replies may come between any two steps.
-    pub(super) fn step(&mut self, now: Timestamp) -> Vec<Command> {
-        if let Some(leader) = &mut self.leader {
-            leader.step(&self.index, now);
-        }
-        self.take_commands()
-    }
-
-    pub(super) fn take_commands(&mut self) -> Vec<Command> {
-        let leader = self.leader.as_mut();
-        leader.map_or_else(Vec::new, |leader| std::mem::take(&mut leader.commands))
+    pub fn step(&mut self, now: Timestamp) -> Vec<Command> {
+        let Some(leader) = &mut self.leader else {
+            return Vec::new();
+        };
+        leader.step(&self.index, now);
+        std::mem::take(&mut leader.commands)
     }
 
     /// Whether a step would do nothing until a change, a reply or [`next_wake`](Self::next_wake).
@@ -118,7 +107,7 @@ impl Engine {
     }
 
     /// The pools that are unknown or have no healthy target: each one's Balancer, name and trouble.
-    pub(super) fn pools_in_trouble(&self) -> Vec<(String, String, &'static str)> {
+    pub fn pools_in_trouble(&self) -> Vec<(String, String, &'static str)> {
         let leader = self.leader.as_ref();
         leader.map_or_else(Vec::new, |leader| leader.register.troubles())
     }

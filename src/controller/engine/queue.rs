@@ -2,14 +2,14 @@
 //!
 //! Namespaces take turns, one subject each, so that one's backlog delays another by little.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::app::controller::protocol::Subject;
 use crate::app::model::key::Name;
+use crate::app::model::turns::Turns;
 
 /// A subject, and the namespace whose turn it uses. That is empty for the cluster's own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,9 +35,7 @@ impl From<Subject> for Work {
 
 #[derive(Debug, Default)]
 pub struct Queue {
-    due: BTreeMap<Name, BTreeSet<Subject>>,
-    /// The namespace that had the last turn.
-    last: Option<Name>,
+    due: Turns<Subject, ()>,
     timers: BTreeSet<(Timestamp, Arc<Work>)>,
     timer_of: HashMap<Arc<Work>, Timestamp>,
 }
@@ -45,7 +43,7 @@ pub struct Queue {
 impl Queue {
     pub fn add(&mut self, work: impl Into<Work>) {
         let Work { namespace, subject } = work.into();
-        self.due.entry(namespace).or_default().insert(subject);
+        self.due.insert(namespace, subject, ());
     }
 
     /// Adds `work` at `time`, unless it is reconciled sooner: each reconcile sets its timer anew.
@@ -75,34 +73,19 @@ impl Queue {
 
     /// The first subject of the namespace whose turn it is.
     pub fn next(&mut self) -> Option<Work> {
-        let later = self.last.as_ref().and_then(|last| {
-            self.due
-                .range::<Name, _>((Excluded(last), Unbounded))
-                .next()
-        });
-        let (namespace, subjects) = later.or_else(|| self.due.first_key_value())?;
-        let work = Work {
-            namespace: namespace.clone(),
-            subject: subjects.first()?.clone(),
-        };
-        self.last = Some(work.namespace.clone());
-        self.remove(&work);
+        let (namespace, subject, ()) = self.due.pop(|_| true)?;
+        let work = Work { namespace, subject };
+        self.cancel_timer(&work);
         Some(work)
     }
 
     /// Takes `work` out of turn, if it is due.
     pub fn remove(&mut self, work: &Work) -> bool {
-        let Some(subjects) = self.due.get_mut(&work.namespace) else {
-            return false;
-        };
-        if !subjects.remove(&work.subject) {
-            return false;
+        let was_due = self.due.remove(&work.namespace, &work.subject).is_some();
+        if was_due {
+            self.cancel_timer(work);
         }
-        if subjects.is_empty() {
-            self.due.remove(&work.namespace);
-        }
-        self.cancel_timer(work);
-        true
+        was_due
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::app::model::names::one_line;
 use crate::app::model::pool::listing::{Failure, Remnant, State};
-use crate::app::model::pool::verdict::{DEPARTED, Reading, Readings};
+use crate::app::model::pool::verdict::{Reading, Readings};
 
 /// What the pod condition `readygate.io/deregistered` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Hold {
     pub fn of(readings: &Readings, question: Question<'_>) -> Self {
         let grips = readings.iter().map(|(label, reading)| {
             let (grip, words) = match reading {
-                _ if label.ends_with(DEPARTED) => (Grip::Unknowable, "it cannot be asked"),
+                Some(reading) if reading.is_departed => (Grip::Unknowable, "it cannot be asked"),
                 Some(reading) => grip(reading, question),
                 None => (Grip::Pending, ""),
             };
@@ -165,13 +165,16 @@ mod tests {
             let reading = Reading::new(None, at(*asked), answer.clone());
             ((*label).into(), Some(Arc::new(reading)))
         });
-        let question = Question {
+        Hold::of(&readings.collect(), question(existed))
+    }
+
+    fn question(existed: bool) -> Question<'static> {
+        Question {
             pool: "web",
             address: address(1),
             since: at(5),
             existed,
-        };
-        Hold::of(&readings.collect(), question)
+        }
     }
 
     #[test]
@@ -208,12 +211,9 @@ mod tests {
         let message = format!("web still sends to {} at b: words", address(1));
         assert_eq!((found.grip, found.message), (Grip::Sending, message));
 
-        let departed = format!("b{DEPARTED}");
         let silent = Err(Failure::Unreachable("refused".into()));
-        let beside = |label| hold(&[gone.clone(), (label, 5, silent.clone())], true).grip;
-        assert_eq!(
-            (beside("b"), beside(&departed)),
-            (Grip::Silent, Grip::Unknowable)
-        );
+        assert_eq!(hold(&[gone, ("b", 5, silent)], true).grip, Grip::Silent);
+        let departed = vec![("b".into(), Some(Arc::new(Reading::departed(at(5)))))];
+        assert_eq!(Hold::of(&departed, question(true)).grip, Grip::Unknowable);
     }
 }

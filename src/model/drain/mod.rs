@@ -2,6 +2,8 @@
 
 pub mod departure;
 pub mod hook;
+pub mod hooked_pod;
+pub mod setting;
 
 use std::time::Duration;
 

@@ -26,6 +26,8 @@ pub struct Slice {
     pub service: Name,
     /// The UID of the Service that owns it.
     pub owner: Option<Name>,
+    /// The Service whose targets it holds, if it says.
+    pub source: Option<Name>,
     pub shape: Shape,
     pub endpoints: Vec<Endpoint>,
 }
@@ -124,16 +126,8 @@ fn counterpart<'a>(port: &'a Port, mirror: &Service, source: &'a Service) -> &'a
 }
 
 /// The endpoints of `mirror`, from the pods that `source` selects, each with its Node and whether that is down.
+/// While no other pod serves, the terminating pods that are `in_drain` stay ready.
 pub fn wanted<'a>(
-    mirror: &Service,
-    source: &Service,
-    pods: impl Iterator<Item = (&'a Pod, Option<&'a Node>, bool)>,
-) -> Wanted {
-    wanted_with_last(mirror, source, pods, |_| false)
-}
-
-/// As [`wanted`]. While no other pod serves, the terminating pods that are `in_drain` stay ready.
-pub(crate) fn wanted_with_last<'a>(
     mirror: &Service,
     source: &Service,
     pods: impl Iterator<Item = (&'a Pod, Option<&'a Node>, bool)>,
@@ -172,7 +166,7 @@ pub(crate) fn wanted_with_last<'a>(
             continue;
         }
         for &family in families {
-            let ip = family.ip_of(pod);
+            let ip = family.ip(pod);
             let Some(ip) = ip.filter(|ip| taken.insert((*ip, ports))) else {
                 continue;
             };
@@ -228,7 +222,7 @@ impl<'a> PortSets<'a> {
             let slice_port = |(port, theirs): &(&Port, &Port)| {
                 Some(SlicePort {
                     name: port.name.clone(),
-                    port: theirs.on(pod)?,
+                    port: theirs.target_on(pod)?,
                     protocol: port.protocol,
                     app_protocol: port.app_protocol.clone(),
                 })

@@ -24,6 +24,7 @@ fn endpoints(mirror: &Service, pods: impl IntoIterator<Item = Value>) -> Wanted 
         mirror,
         &read::<Service>(&service("web", &[])),
         pods.iter().map(|pod| (&**pod, None, false)),
+        |_| false,
     )
 }
 

@@ -254,7 +254,7 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     /// The spells before the present one. Containers that restart set it back to zero.
-    pub fn read(&mut self, pod: &Pod, now: Timestamp) -> Duration {
+    pub(crate) fn earlier_spells(&mut self, pod: &Pod, now: Timestamp) -> Duration {
         if self.containers_ready != pod.containers_ready {
             *self = Self {
                 containers_ready: pod.containers_ready,

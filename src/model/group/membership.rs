@@ -8,10 +8,10 @@ use crate::app::model::settings::annotations::problem;
 /// What a pod's labels and annotations say of a group.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Membership {
-    /// The group as the pod names it; empty if it names none.
-    pub group: Name,
-    /// The name of the group's ReadinessGroup; empty if it names none.
-    pub object: Name,
+    /// The group as the pod names it.
+    pub group: Option<Name>,
+    /// The name of the group's ReadinessGroup.
+    pub object: Option<Name>,
     /// A member without one counts towards the group, and gets no gate.
     pub size: Option<u32>,
     /// It is a member by Kueue's keys, which count only where the Namespace says so.
@@ -61,8 +61,8 @@ impl Membership {
             }
         });
         Some(Self {
-            group: names::one_line(group.unwrap_or_default(), 253).into(),
-            object: object.unwrap_or_default().into(),
+            group: group.map(|group| names::one_line(group, 253).into()),
+            object: object.map(Name::from),
             size: group.and(size).map(i32::unsigned_abs),
             by_kueue,
             problem,

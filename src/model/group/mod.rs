@@ -35,12 +35,12 @@ impl Tally {
     ///
     /// A pod that failed or is being deleted has no say in the size, which may be why it is being
     /// replaced. While no other pod gives one, the `last_size` stands.
-    pub fn of(
+    pub(crate) fn count(
         members: &[(&Pod, bool)],
         remembered: &[Succeeded],
         last_size: Option<u32>,
     ) -> Option<Self> {
-        let group = members.first()?.0.group.as_ref()?.group.clone();
+        let group = members.first()?.0.group.as_ref()?.group.clone()?;
         let pods = || members.iter().map(|member| member.0);
         let size_of = |pod: &Pod| pod.group.as_ref()?.size;
         let staying = pods().filter(|pod| !pod.terminating && pod.phase != Phase::Ended);

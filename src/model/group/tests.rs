@@ -29,7 +29,7 @@ fn succeeded(pod: Value) -> Value {
 
 fn tally(pods: &[Value], remembered: &[Succeeded]) -> Tally {
     let pods: Vec<_> = pods.iter().map(read::<Pod>).collect();
-    Tally::of(
+    Tally::count(
         &pods
             .iter()
             .map(|pod| (&**pod, pod.node.is_some()))
@@ -47,7 +47,11 @@ fn a_group_is_named_by_its_label_by_another_or_by_kueue() {
         json!({GROUP_SIZE: " 2 ", GROUP_BY: "key"}),
     );
     assert_eq!(
-        (&*by_other.object, by_other.size, by_other.counts(false)),
+        (
+            by_other.object.as_deref().unwrap(),
+            by_other.size,
+            by_other.counts(false)
+        ),
         ("b", Some(2), true)
     );
     let by_kueue = membership(
@@ -55,7 +59,11 @@ fn a_group_is_named_by_its_label_by_another_or_by_kueue() {
         json!({KUEUE_GROUP: "annotation", KUEUE_SIZE: "3"}),
     );
     assert_eq!(
-        (&*by_kueue.object, by_kueue.size, by_kueue.counts(false)),
+        (
+            by_kueue.object.as_deref().unwrap(),
+            by_kueue.size,
+            by_kueue.counts(false)
+        ),
         ("annotation", Some(3), false)
     );
     let object = |name| membership(json!({GROUP: name}), json!({})).object;
@@ -136,5 +144,8 @@ fn kueues_keys_do_not_take_a_member_without_a_size_out_of_its_group() {
         json!({GROUP: "g", KUEUE_GROUP: "other"}),
         json!({KUEUE_SIZE: "3"}),
     );
-    assert_eq!((&*worker.object, worker.counts(false)), ("g", true));
+    assert_eq!(
+        (worker.object.as_deref().unwrap(), worker.counts(false)),
+        ("g", true)
+    );
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::listing::{Failure, State};
 use super::record::PoolId;
-use super::verdict::{DEPARTED, Readings};
+use super::verdict::{Readings, present};
 use crate::app::model::key::{Key, Name};
 
 /// The pods of a namespace that one gate holds.
@@ -40,8 +40,7 @@ impl Counts {
     /// Each target counts once, in the worst state that an instance gives it. `None` while no instance answers.
     pub fn of(readings: &Readings) -> Option<Self> {
         let (mut worst, mut is_known) = (HashMap::new(), false);
-        let present = readings.iter().filter(|one| !one.0.ends_with(DEPARTED));
-        for reading in present.filter_map(|(_, reading)| reading.as_ref()) {
+        for reading in present(readings).filter_map(|(_, reading)| reading.as_ref()) {
             is_known |= matches!(reading.result, Ok(_) | Err(Failure::UnknownPool(_)));
             for (address, health) in reading.result.iter().flat_map(|listing| listing.iter()) {
                 let state = worst.entry(address).or_insert(health.state);

@@ -4,7 +4,8 @@ use std::borrow::Borrow;
 
 use super::record::{PoolId, Record, Stage};
 use crate::app::model::key::Key;
-use crate::app::model::service::{Port, PortRef, Protocol};
+use crate::app::model::pod::Pod;
+use crate::app::model::service::{Port, PortRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
@@ -15,15 +16,39 @@ pub struct Contents {
 /// The Services that are registered in a pool, in order, each with the ports that last worked.
 /// Most pools have one, for which a map would take six times the room.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Registrations(Box<[(Key, Box<[Port]>)]>);
+pub struct Registrations(Box<[(Key, Box<[RegisteredPort]>)]>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RegisteredPort {
+    /// A port of the Service.
+    Known(Port),
+    /// A target port, inferred from a record that has only addresses.
+    Presumed(u16),
+}
+
+impl RegisteredPort {
+    pub fn target(&self) -> PortRef {
+        match self {
+            Self::Known(port) => port.target.clone(),
+            Self::Presumed(number) => PortRef::Number(*number),
+        }
+    }
+
+    pub fn target_on(&self, pod: &Pod) -> Option<u16> {
+        match self {
+            Self::Known(port) => port.target_on(pod),
+            Self::Presumed(number) => Some(*number),
+        }
+    }
+}
 
 impl Registrations {
-    pub fn get(&self, service: &Key) -> Option<&[Port]> {
+    pub fn get(&self, service: &Key) -> Option<&[RegisteredPort]> {
         let position = self.0.binary_search_by(|entry| entry.0.cmp(service)).ok()?;
         Some(&self.0[position].1)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Key, &[Port])> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &[RegisteredPort])> {
         self.0.iter().map(|(service, ports)| (service, &**ports))
     }
 
@@ -37,7 +62,7 @@ impl Registrations {
 }
 
 /// Of two entries for a Service, the first stands.
-impl<K: Borrow<Key>, P: Into<Box<[Port]>>> FromIterator<(K, P)> for Registrations {
+impl<K: Borrow<Key>, P: Into<Box<[RegisteredPort]>>> FromIterator<(K, P)> for Registrations {
     fn from_iter<I: IntoIterator<Item = (K, P)>>(entries: I) -> Self {
         let entries = entries
             .into_iter()
@@ -59,6 +84,8 @@ pub struct Found {
     /// As much as could be read.
     pub contents: Contents,
     pub integrity: Integrity,
+    /// Why its pool or its targets are not known, if they are not.
+    pub unreadable: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +120,7 @@ impl From<Record> for Contents {
             if !numbers.is_empty() {
                 registrations.push((
                     service,
-                    Vec::from_iter(numbers.into_iter().map(target_port)),
+                    Vec::from_iter(numbers.into_iter().map(RegisteredPort::Presumed)),
                 ));
             }
         }
@@ -107,17 +134,6 @@ impl From<Record> for Contents {
 
 /// Whether a registration was only inferred from a record's targets. Those were recorded whether or
 /// not their pool existed.
-pub fn is_presumed(ports: &[Port]) -> bool {
-    ports.iter().any(|port| port.number == 0)
-}
-
-/// A port that matches none of its Service's, and so stands for its target alone.
-fn target_port(number: u16) -> Port {
-    Port {
-        name: "".into(),
-        number: 0,
-        protocol: Protocol::Tcp,
-        app_protocol: None,
-        target: PortRef::Number(number),
-    }
+pub fn is_presumed(ports: &[RegisteredPort]) -> bool {
+    (ports.iter()).any(|port| matches!(port, RegisteredPort::Presumed(_)))
 }

@@ -49,14 +49,6 @@ impl fmt::Display for PoolId {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record(pub BTreeMap<Key, BTreeMap<SocketAddr, Entry>>);
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct StoredRecord {
-    pub id: PoolId,
-    pub record: Record,
-    /// The ConfigMap's `resourceVersion`.
-    pub version: u64,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Entry {
     pub pod: Name,
@@ -94,7 +86,7 @@ pub enum Claim<'a> {
     Frozen,
 }
 
-/// What [`Record::advance`] needs to know of the present.
+/// What [`Record::next`] needs to know of the present.
 pub trait Present {
     fn pod(&self, key: &Key) -> Option<&Pod>;
     fn is_stranded(&self, pod: &Pod) -> bool;
@@ -157,7 +149,7 @@ impl Record {
     }
 
     /// The record as it should be now.
-    pub fn advance(
+    pub(crate) fn next(
         &self,
         claims: &BTreeMap<Key, Claim<'_>>,
         present: &impl Present,

@@ -4,9 +4,10 @@
 //! one at once. After any other edit it goes on until the new pools have a healthy target, which for
 //! a mistake is never.
 
-use super::contents::is_presumed;
+use super::contents::{RegisteredPort, is_presumed};
 use super::record::PoolId;
 use crate::app::model::service::{Namespace, Port, Service};
+use crate::app::model::settings::Settings;
 use crate::app::model::settings::annotations::Choice;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::{Judge, Plan};
@@ -14,7 +15,7 @@ use crate::app::model::settings::plan::{Judge, Plan};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     /// Its pods join and leave the pool, on these ports.
-    Fills(Vec<Port>),
+    Fills(Vec<RegisteredPort>),
     /// It may no longer use the pool. The pods that are in it stay while they run, and none joins.
     Frozen,
     /// It names the pool, but no instance has shown yet that the pool exists.
@@ -30,7 +31,7 @@ pub enum Part {
 /// What [`part`] needs to know beyond the plan.
 pub trait Pools {
     /// The ports on which the Service is registered in a pool.
-    fn registered(&self, id: &PoolId) -> Option<&[Port]>;
+    fn registered(&self, id: &PoolId) -> Option<&[RegisteredPort]>;
     /// Whether the Service is registered in any pool but this one.
     fn is_registered_elsewhere(&self, id: &PoolId) -> bool;
     /// Whether an instance has listed the pool.
@@ -54,7 +55,10 @@ pub fn part(plan: &Plan, id: &PoolId, catalog: &Catalog, pools: &impl Pools) -> 
                 {
                     Part::Fills(ports.to_vec())
                 }
-                true if exists(id) => Part::Fills(plan.ports_in(&id.pool).cloned().collect()),
+                true if exists(id) => {
+                    let ports = plan.ports_in(&id.pool).cloned();
+                    Part::Fills(ports.map(RegisteredPort::Known).collect())
+                }
                 true => Part::Awaits,
                 false if pools.is_registered_elsewhere(id) => Part::Observes,
                 false => Part::Out,
@@ -72,12 +76,15 @@ pub fn part(plan: &Plan, id: &PoolId, catalog: &Catalog, pools: &impl Pools) -> 
     };
     let service = &plan.service;
     match catalog.balancer(&id.balancer) {
-        Some(balancer) if balancer.allows(&service.key.namespace, &id.pool) => Part::Fills(
-            ports
-                .iter()
-                .map(|port| current(port, service).clone())
-                .collect(),
-        ),
+        Some(balancer) if balancer.allows(&service.key.namespace, &id.pool) => {
+            let now = |port: &RegisteredPort| match port {
+                RegisteredPort::Known(port) => {
+                    RegisteredPort::Known(current(port, service).clone())
+                }
+                presumed => presumed.clone(),
+            };
+            Part::Fills(ports.iter().map(now).collect())
+        }
         _ => Part::Frozen,
     }
 }
@@ -113,10 +120,10 @@ pub fn opt_out_warning(
     defaults: Option<&Namespace>,
 ) -> Option<String> {
     let registration = catalog.registration(&service.key)?;
-    let settings = Catalog::resolve(service, defaults, Some(registration)).0;
+    let settings = Settings::resolve(service, defaults, Some(registration)).0;
     let opts_out = match settings.balancer {
         Choice::None => true,
-        Choice::Probe => !matches!(settings.probe_path, Some(Err(_))),
+        Choice::Probe => settings.probe.is_ok(),
         Choice::Balancer(_) => false,
     };
     let mut pools = registration

@@ -15,10 +15,6 @@ use crate::app::model::names::one_line;
 /// How long a pool must show no health at all before it counts as checking nothing.
 const SILENCE: Duration = Duration::from_secs(60);
 
-/// Ends the label of an instance that has dropped out of DNS. It has no say in a verdict, but
-/// removals wait for it, as it may come back with the servers that it had.
-pub(crate) const DEPARTED: &str = " (gone from DNS)";
-
 /// One instance's latest answer about one pool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
@@ -27,10 +23,18 @@ pub struct Reading {
     pub result: Result<Listing, Failure>,
     /// Since when every poll has listed targets, none of them with a health field.
     silent_since: Option<Timestamp>,
+    /// The instance has dropped out of DNS. It has no say in a verdict, but removals wait for it, as
+    /// it may come back with the servers that it had.
+    pub(crate) is_departed: bool,
 }
 
 /// Each instance by its label, with `None` until it has been asked.
 pub type Readings = Vec<(Name, Option<Arc<Reading>>)>;
+
+/// The instances that are in DNS.
+pub fn present(readings: &Readings) -> impl Iterator<Item = &(Name, Option<Arc<Reading>>)> + Clone {
+    (readings.iter()).filter(|(_, reading)| reading.as_ref().is_none_or(|it| !it.is_departed))
+}
 
 /// From best to worst, so that the worst of several is the first row of the gate's table to match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +83,16 @@ impl Reading {
             asked,
             result,
             silent_since,
+            is_departed: false,
+        }
+    }
+
+    /// What stands for the answer of an instance that has dropped out of DNS.
+    pub(crate) fn departed(now: Timestamp) -> Self {
+        let failure = Failure::Unreachable("it is no longer in DNS".into());
+        Self {
+            is_departed: true,
+            ..Self::new(None, now, Err(failure))
         }
     }
 
@@ -162,7 +176,7 @@ impl Verdict {
         min_instances: Option<u32>,
     ) -> Self {
         let address: &dyn Display = target.as_ref().map_or(&"any pod", |address| address);
-        let present = readings.iter().filter(|one| !one.0.ends_with(DEPARTED));
+        let present = present(readings);
         let instances = present.clone().count();
         let mut as_of = None::<Timestamp>;
         let (mut answers, mut failures) = (Vec::new(), Vec::new());

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::probing;
-use crate::app::model::drain::hook::Asked;
+use crate::app::model::drain::setting::DrainSetting;
 use crate::app::model::duration;
 use crate::app::model::key::Name;
 use crate::app::model::names::{self, PREFIX};
@@ -17,6 +16,8 @@ const MAX_POOLS: usize = 100;
 pub(crate) const MAX_ROUTES: usize = 256;
 /// Longer than any kind's name for a pool, and any object's name. Longer text is cut, and stays wrong.
 const LONGEST_NAME: usize = 600;
+/// The longest `probe-path` or `probe-ports`.
+const LONGEST_PROBE: usize = 1024;
 
 /// Who judges a Service's pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,8 +42,8 @@ pub enum Scope {
     Namespace,
 }
 
-/// `None` is a key that is absent, or a bad value that falls back to its default. A bad pool or
-/// path is kept as its problem instead: judging pods by a guess could open a gate too early.
+/// `None` is a key that is absent, or a bad value that falls back to its default. A bad pool,
+/// path or port is kept as its problem instead: judging pods by a guess could open a gate too early.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Annotations {
     pub balancer: Option<Choice>,
@@ -50,10 +51,10 @@ pub struct Annotations {
     pub settle: Option<Duration>,
     /// The inner `None` is `never`.
     pub timeout: Option<Option<Duration>>,
-    /// Zero is `none`. For `auto` or a range, it is the sleep of a pod that cannot take the hook.
-    pub drain: Option<Duration>,
-    /// With `probe-ports`, those follow a `#`.
+    pub drain: Option<DrainSetting>,
     pub probe_path: Option<Result<Name, String>>,
+    /// Names or numbers of Service ports.
+    pub probe_ports: Option<Result<Vec<Name>, String>>,
     pub targets_of: Option<Name>,
     pub kueue_groups: bool,
     /// A sentence for each bad value or unknown key, up to ten.
@@ -95,11 +96,9 @@ impl Annotations {
         let word = value.to_ascii_lowercase();
         let complain = |what: &str| problem(&format!("{PREFIX}{setting}"), written, what);
         let expected = |what: &str| complain(&format!("expected {what}"));
-        let span = |or: &str| {
-            let accepted = duration::ACCEPTED;
-            duration::parse(value)
-                .ok_or_else(|| expected(&format!("{accepted}{or}; the default applies")))
-        };
+        let no_span =
+            |or: &str| expected(&format!("{}{or}; the default applies", duration::ACCEPTED));
+        let span = |or: &str| duration::parse(value).ok_or_else(|| no_span(or));
         match (setting, scope) {
             ("balancer", _) => {
                 self.balancer = Some(match word.as_str() {
@@ -112,25 +111,20 @@ impl Annotations {
             ("settle", _) => self.settle = Some(span("")?),
             ("timeout", _) if word == "never" => self.timeout = Some(None),
             ("timeout", _) => self.timeout = Some(Some(span(", or never")?)),
-            ("drain", _) if word == "none" => self.drain = Some(Duration::ZERO),
-            ("drain", _) if let Some(hook) = Asked::parse(value) => {
-                self.drain = Some(hook.stand_in());
-            }
             ("drain", _) => {
-                self.drain = Some(span(", auto, a rising range such as 5s..10m, or none")?);
+                let or = ", auto, a rising range such as 5s..10m, or none";
+                self.drain = Some(DrainSetting::parse(value).ok_or_else(|| no_span(or))?);
             }
             ("probe-path", _) => {
                 let path =
                     parse_path(value).ok_or_else(|| expected("an HTTP path, such as /healthz"));
-                probing::set_path(&mut self.probe_path, path.clone());
-                path?;
+                self.probe_path.insert(path).clone()?;
             }
             ("probe-ports", Scope::Service) => {
-                let ports = probing::parse_ports(value).ok_or_else(|| {
+                let ports = parse_ports(value).ok_or_else(|| {
                     expected("names or numbers of Service ports, such as http,9090")
                 });
-                probing::set_ports(&mut self.probe_path, ports.clone());
-                ports?;
+                self.probe_ports.insert(ports).clone()?;
             }
             ("pool", Scope::Service) => {
                 let pools = match parse_pools(value) {
@@ -217,8 +211,16 @@ fn parse_path(value: &str) -> Option<Name> {
     let is_text = value
         .bytes()
         .all(|byte| byte.is_ascii_graphic() && byte != b'#');
-    ((1..=1024).contains(&value.len()) && is_text && !is_url)
+    ((1..=LONGEST_PROBE).contains(&value.len()) && is_text && !is_url)
         .then(|| format!("/{}", value.strip_prefix('/').unwrap_or(value)).into())
+}
+
+fn parse_ports(value: &str) -> Option<Vec<Name>> {
+    let ports = value.split(',').map(str::trim);
+    let ports = Vec::from_iter(ports.filter(|port| !port.is_empty())).join(",");
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-,".contains(&byte);
+    ((1..=LONGEST_PROBE).contains(&ports.len()) && ports.bytes().all(is_plain))
+        .then(|| Vec::from_iter(ports.to_ascii_lowercase().split(',').map(Name::from)))
 }
 
 fn parse_pools(value: &str) -> Option<Pools> {

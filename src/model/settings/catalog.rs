@@ -3,24 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::annotations::{Annotations, Choice};
+use super::Settings;
 use super::discovery::Binding;
 pub use super::discovery::Cloud;
-use super::probing;
 use super::selector_index::SelectorIndex;
-use crate::app::model::drain::hook::{self, Asked, Extras, Range};
+use crate::app::model::drain::hook;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::labels::Labels;
 use crate::app::model::links::Links;
-use crate::app::model::names::{ARGO_HASH, OWN_SERVICE};
+use crate::app::model::names::OWN_SERVICE;
 use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::pool::contents::{Found, Integrity};
 use crate::app::model::pool::record::PoolId;
-use crate::app::model::service::{Namespace, Port, Protocol, Service};
-
-const DEFAULT_DRAIN: Duration = Duration::from_secs(hook::USUAL_SECONDS);
+use crate::app::model::service::{Namespace, Service};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -43,40 +39,6 @@ struct Space {
     services: HashMap<Name, Arc<Service>>,
     selectors: SelectorIndex,
     bindings: BTreeMap<(Cloud, Name), Arc<Binding>>,
-    /// The Namespace's default drain, if it is the hook.
-    default_hook: Option<Asked>,
-    /// Of the Services that have any.
-    extras: HashMap<Name, Extras>,
-}
-
-/// A Service's annotations, over its Namespace's, over the defaults.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub balancer: Choice,
-    /// The balancer is the Namespace's default, and the Service has no registration.
-    pub inherited: bool,
-    pub settle: Duration,
-    pub timeout: Option<Duration>,
-    /// Whole seconds; 0 for none.
-    pub drain: u64,
-    pub probe_path: Option<Result<Name, String>>,
-}
-
-/// What the Services of a namespace ask for a pod.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wants {
-    /// The Services that gate it, by name.
-    pub gates: Vec<Name>,
-    /// The longest drain, in seconds.
-    pub drain: u64,
-}
-
-/// The hook that a new pod's Services ask for.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Wanted<'a> {
-    pub range: Range,
-    /// The TCP ports of those that have a drain.
-    pub ports: Vec<&'a Port>,
 }
 
 impl Catalog {
@@ -90,14 +52,11 @@ impl Catalog {
 
     /// Stores a Namespace, or with `None` forgets it.
     pub fn set_namespace(&mut self, key: &Key, namespace: Option<Arc<Namespace>>) {
-        self.edit(&key.name, |space| {
-            (space.namespace, space.default_hook) = (namespace, None);
-        });
+        self.edit(&key.name, |space| space.namespace = namespace);
     }
 
     pub fn set_service(&mut self, key: &Key, service: Option<Arc<Service>>) {
         self.edit(&key.namespace, |space| {
-            space.extras.remove(&key.name);
             if let Some(old) = space.services.remove(&key.name) {
                 space.selectors.remove(&old);
             }
@@ -106,17 +65,6 @@ impl Catalog {
                 space.services.insert(key.name.clone(), service);
             }
         });
-    }
-
-    /// Completes the Service or Namespace that was just stored.
-    pub(crate) fn set_extras(&mut self, key: &Key, extras: Extras) {
-        if key.namespace.is_empty() {
-            self.edit(&key.name, |space| space.default_hook = extras.asked);
-        } else if extras != Extras::default() {
-            self.edit(&key.namespace, |space| {
-                space.extras.insert(key.name.clone(), extras)
-            });
-        }
     }
 
     pub(crate) fn set_hook_source(&mut self, source: hook::Source) {
@@ -257,7 +205,8 @@ impl Catalog {
             .is_some_and(|known| known.annotations.kueue_groups)
     }
 
-    fn candidates<'a>(
+    /// Every Service that selects a pod with these labels, and some that do not.
+    pub(super) fn candidates<'a>(
         &'a self,
         namespace: &str,
         labels: &'a Labels,
@@ -278,66 +227,6 @@ impl Catalog {
             .filter(|service| service.selector.selects(labels))
     }
 
-    /// What a new pod with these labels gets, if its namespace is enabled and it is not exempt.
-    pub fn wants(&self, namespace: &str, labels: &Labels) -> Wants {
-        let mut wants = Wants::default();
-        for service in self.candidates(namespace, labels) {
-            let selected = service.selector.selects(labels);
-            if !selected && !service.selector.selects_ignoring(labels, ARGO_HASH) {
-                continue;
-            }
-            let settings = self.settings(service);
-            wants.drain = wants.drain.max(settings.drain);
-            if selected && settings.balancer != Choice::None {
-                wants.gates.push(service.key.name.clone());
-            }
-        }
-        wants.gates.sort_unstable();
-        wants.gates.dedup();
-        wants
-    }
-
-    /// The hook that such a pod gets in place of its drain, if a Service asks for one.
-    pub(crate) fn wants_hook<'a>(
-        &'a self,
-        namespace: &str,
-        labels: &'a Labels,
-    ) -> Option<Wanted<'a>> {
-        let space = self.spaces.get(namespace)?;
-        if space.default_hook.is_none() && space.extras.is_empty() {
-            return None;
-        }
-        let (mut min, mut max, mut ports) = (0, None, Vec::new());
-        for service in self.candidates(namespace, labels) {
-            let selector = &service.selector;
-            if !selector.selects(labels) && !selector.selects_ignoring(labels, ARGO_HASH) {
-                continue;
-            }
-            let settings = self.settings(service);
-            let range = self.hook_range(service, &settings);
-            min = min.max(range.map_or(settings.drain, |range| range.min));
-            max = max.max(range.map(|range| range.max));
-            if settings.drain > 0 {
-                let tcp = (service.ports.iter()).filter(|port| port.protocol == Protocol::Tcp);
-                ports.extend(tcp);
-            }
-        }
-        let max = max?.max(min);
-        let range = Range { min, max };
-        Some(Wanted { range, ports })
-    }
-
-    /// A Service's drain, if it is the hook.
-    pub(crate) fn hook_range(&self, service: &Service, settings: &Settings) -> Option<Range> {
-        let space = self.spaces.get(&service.key.namespace)?;
-        let asked = match service.annotations.drain {
-            Some(_) => space.extras.get(&service.key.name)?.asked,
-            None if takes_defaults(service) && !service.tolerates_unready() => space.default_hook,
-            None => None,
-        };
-        Some(asked?.range(matches!(settings.balancer, Choice::Balancer(_))))
-    }
-
     pub(crate) fn hook_image(&self) -> Option<&str> {
         self.hook_source.image.as_deref()
     }
@@ -345,61 +234,13 @@ impl Catalog {
     /// Where hooks ask. It is an address, so that they need no DNS.
     pub(crate) fn hook_address(&self) -> Option<SocketAddr> {
         let home = self.spaces.get(&self.home);
-        let own = home.and_then(|home| home.extras.get(OWN_SERVICE)?.hook_address);
+        let own = home.and_then(|home| home.services.get(OWN_SERVICE)?.hook_address);
         own.or(self.hook_source.address)
     }
 
     pub fn settings(&self, service: &Service) -> Settings {
         let defaults = self.namespace(&service.key.namespace).map(|known| &**known);
-        Self::resolve(service, defaults, self.registration(&service.key)).0
+        let registered = self.registration(&service.key);
+        Settings::resolve(service, defaults, registered).0
     }
-
-    /// A Service's settings, and the problem that may hide the Balancer with which it is registered.
-    /// While there is such a problem, that Balancer stands.
-    pub(crate) fn resolve<'a>(
-        service: &'a Service,
-        namespace: Option<&'a Namespace>,
-        registration: Option<&Registration>,
-    ) -> (Settings, Option<&'a String>) {
-        let none = Annotations::default();
-        let namespace = namespace.filter(|_| takes_defaults(service));
-        let own = &service.annotations;
-        let defaults = namespace.map_or(&none, |known| &known.annotations);
-
-        let written = own.balancer.as_ref().or(defaults.balancer.as_ref());
-        let mut registered = registration.into_iter().flatten().map(|id| &id.balancer);
-        let is_unchanged = matches!(written, Some(Choice::Balancer(name)) if registered.clone().any(|own| own == name));
-        let in_defaults = namespace
-            .filter(|_| written.is_none())
-            .and_then(|known| known.annotations.problems.first());
-        let doubt = own
-            .problems
-            .first()
-            .or(in_defaults)
-            .filter(|_| own.balancer.is_none() && !is_unchanged);
-        let (balancer, doubt) = match doubt.zip(registered.next()) {
-            Some((doubt, name)) => (Choice::Balancer(name.clone()), Some(doubt)),
-            None => (written.cloned().unwrap_or(Choice::None), None),
-        };
-        let usual_drain = defaults
-            .drain
-            .or((balancer != Choice::None).then_some(DEFAULT_DRAIN));
-        let drain = own
-            .drain
-            .or(usual_drain.filter(|_| !service.tolerates_unready()))
-            .unwrap_or_default();
-        let settings = Settings {
-            balancer,
-            inherited: own.balancer.is_none() && registration.is_none(),
-            settle: own.settle.or(defaults.settle).unwrap_or_default(),
-            timeout: own.timeout.or(defaults.timeout).flatten(),
-            drain: hook::whole_seconds(drain),
-            probe_path: probing::path(&own.probe_path).or_else(|| defaults.probe_path.clone()),
-        };
-        (settings, doubt)
-    }
-}
-
-fn takes_defaults(service: &Service) -> bool {
-    !service.headless && !service.selector.is_empty()
 }

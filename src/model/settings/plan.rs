@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::Settings;
 use super::annotations::{Choice, MAX_PROBLEMS, MAX_ROUTES, Pools, check_size, problem};
-use super::catalog::{Catalog, Cloud, Registration, Settings};
+use super::catalog::{Catalog, Cloud, Registration};
 use super::discovery::Discovered;
-use super::probing::{self, PROBE_PORTS};
 use crate::app::model::early;
 use crate::app::model::key::Name;
-use crate::app::model::names::one_line;
+use crate::app::model::names::{PROBE_PORTS, one_line};
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::pool::pool_name;
@@ -113,13 +113,13 @@ impl Plan {
         let defaults = catalog
             .namespace(&service.key.namespace)
             .map(|known| &**known);
-        let (settings, doubt) = Catalog::resolve(service, defaults, registration);
+        let (settings, doubt) = Settings::resolve(service, defaults, registration);
         let judge = match &settings.balancer {
             _ if let Some(doubt) = doubt => Err(Fault::new(format!(
                 "{BALANCER} is gone, perhaps by this mistake: {doubt}"
             ))),
             Choice::None => Ok(Judge::Nobody),
-            Choice::Probe => match settings.probe_path.clone().transpose() {
+            Choice::Probe => match settings.probe.clone() {
                 Ok(path) => Ok(Judge::Probe { path }),
                 Err(problem) => Err(Fault::new(problem)),
             },
@@ -181,15 +181,15 @@ impl Plan {
         })
     }
 
-    /// Each address at which a pool may list the pod's `port`. readygate registers the first IP family's,
+    /// Each address at which a pool may list the pod. readygate registers the first IP family's,
     /// but whoever fills an observed pool may choose the other.
-    pub(crate) fn addresses(&self, pod: &Pod, port: &Port) -> Vec<SocketAddr> {
+    pub(crate) fn addresses(&self, pod: &Pod, target_port: Option<u16>) -> Vec<SocketAddr> {
         let observes =
             matches!(&self.judge, Judge::Pools { balancer, .. } if !balancer.registers());
         let second = self.service.families.get(1).filter(|_| observes);
-        let second = second.and_then(|family| Some((family.ip_of(pod)?, port.on(pod)?).into()));
-        let first = self.service.address_of(pod, port);
-        first.into_iter().chain(second).collect()
+        let ips = [self.service.ip_of(pod), second.and_then(|it| it.ip(pod))];
+        let address = |ip: Option<_>| Some(SocketAddr::new(ip?, target_port?));
+        ips.into_iter().filter_map(address).collect()
     }
 
     /// The ports that one of its pools serves.
@@ -207,9 +207,15 @@ impl Plan {
     pub fn has_port_for(&self, pod: &Pod) -> bool {
         let mut ports = self.service.ports.iter();
         match &self.judge {
-            Judge::Pools { routes, .. } => routes.iter().any(|route| route.port.on(pod).is_some()),
-            Judge::Probe { .. } => (self.service.probed_ports()).any(|port| port.on(pod).is_some()),
-            Judge::Nobody | Judge::Misconfigured(_) => ports.any(|port| port.on(pod).is_some()),
+            Judge::Pools { routes, .. } => routes
+                .iter()
+                .any(|route| route.port.target_on(pod).is_some()),
+            Judge::Probe { .. } => {
+                (self.service.probed_ports()).any(|port| port.target_on(pod).is_some())
+            }
+            Judge::Nobody | Judge::Misconfigured(_) => {
+                ports.any(|port| port.target_on(pod).is_some())
+            }
         }
     }
 
@@ -230,7 +236,7 @@ impl Plan {
                 "{POOL} does nothing unless {BALANCER} names a Balancer"
             ));
         }
-        if probing::ports(&written.probe_path).is_some() && *choice != Choice::Probe {
+        if matches!(written.probe_ports, Some(Ok(_))) && *choice != Choice::Probe {
             problems.push(format!(
                 "{PROBE_PORTS} does nothing unless {BALANCER} is probe"
             ));

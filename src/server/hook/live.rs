@@ -8,11 +8,10 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::sleep;
 
 use crate::app::cluster::api::{Api, Error};
-use crate::app::model::drain::hook::{HookedPod, Stage};
+use crate::app::model::drain::hooked_pod::{HookedPod, Stage};
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::Pod;
 use crate::app::model::service::Node;
-use crate::app::wire::hook::WithHook;
 
 const CONCURRENCY: usize = 8;
 /// Before each read. It bounds a namespace's reads, and is mostly enough for the watch to make one needless.
@@ -57,8 +56,9 @@ impl Reader {
     }
 
     async fn try_read(&self, known: &HookedPod) -> Result<Found, Error> {
-        let live = self.api.get::<WithHook<Pod>>(&known.key).await?;
-        let Some(pod) = live.and_then(|live| live.1.filter(|pod| pod.uid == known.uid)) else {
+        let live = self.api.get::<Pod>(&known.key).await?;
+        let live = live.filter(|pod| pod.uid == known.uid);
+        let Some(pod) = live.as_ref().and_then(HookedPod::of) else {
             return Ok(Found::Unknown);
         };
         if pod.stage != Stage::Running {

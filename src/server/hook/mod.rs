@@ -30,7 +30,7 @@ use crate::app::cluster::events::Recorder;
 use crate::app::cluster::hooked::{Entry, HookedPods};
 use crate::app::cluster::lease::Leadership;
 use crate::app::metrics::Metrics;
-use crate::app::model::drain::hook::Stage;
+use crate::app::model::drain::hooked_pod::Stage;
 
 /// One address may be a whole node's pods.
 pub const CONNECTIONS_FOR_EACH_PEER: usize = 128;

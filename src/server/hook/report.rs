@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::app::model::drain::hook::{HookedPod, Range};
+use crate::app::model::drain::hook::Range;
+use crate::app::model::drain::hooked_pod::HookedPod;
 use crate::app::model::names::{DRAIN, DRAIN_TOO_SHORT};
 use crate::app::model::pod::Pod;
 use crate::app::model::service::Service;
@@ -61,7 +62,7 @@ impl Report {
         let note = self.note(pod);
         let services = catalog
             .selecting(&pod.key.namespace, &pod.labels)
-            .filter(|service| catalog.settings(service).drain > 0)
+            .filter(|service| catalog.settings(service).drain.seconds() > 0)
             .take(MAX_SERVICES)
             .map(|it| {
                 Event::warning::<Service>(&it.key, it.uid.clone(), DRAIN_TOO_SHORT, note.clone())

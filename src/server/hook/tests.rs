@@ -15,13 +15,15 @@ use tokio::time::sleep;
 use super::*;
 use crate::app::cluster::events::Event;
 use crate::app::fixtures::*;
+use crate::app::index::Change;
 use crate::app::model::names::{DEREGISTERED, HOOK};
 use crate::app::model::pod::Pod;
-use crate::app::wire::hook::WithHook;
 
 fn hooked(number: u8) -> Value {
-    let patch = json!({"metadata": {"annotations": {HOOK: "2s..60s"}}, "spec": {"nodeName": "a"}});
-    with(pod(number), patch)
+    let containers = json!([{"lifecycle": {"preStop": {"exec": {}}}}]);
+    let spec = json!({"nodeName": "a", "containers": containers});
+    let metadata = json!({"annotations": {HOOK: "2s..60s"}, "deletionGracePeriodSeconds": 90});
+    with(pod(number), json!({"metadata": metadata, "spec": spec}))
 }
 
 fn released(number: u8) -> Value {
@@ -83,8 +85,8 @@ impl Replica {
     }
 
     fn sees(&self, pod: &Value) {
-        let (pod, hooked) = &*read::<WithHook<Pod>>(pod);
-        self.pods.set(&pod.key, hooked.clone());
+        let pod = read::<Pod>(pod);
+        self.pods.notice(&Change::Pod(pod.key.clone(), Some(pod)));
     }
 
     async fn call(&self, method: &str, path: &str) -> (u16, String) {

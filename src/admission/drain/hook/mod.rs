@@ -17,7 +17,8 @@ use super::{annotate, has_room, set_pre_stop};
 use crate::app::admission::changes::Changes;
 use crate::app::model::names::{DRAIN_ADDED, HOOK};
 use crate::app::model::service::{Port, PortRef};
-use crate::app::model::settings::catalog::{Catalog, Wanted};
+use crate::app::model::settings::catalog::Catalog;
+use crate::app::model::settings::wants::Wanted;
 use crate::app::wire::json::Metadata;
 
 /// Where the program is in readygate's image.

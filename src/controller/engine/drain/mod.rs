@@ -116,7 +116,9 @@ impl Departures {
         cx: &mut Context<'_>,
     ) -> Option<Write> {
         let index = cx.index;
-        let draining = index.pod(key).zip(index.drain(key));
+        let draining = index
+            .pod(key)
+            .and_then(|pod| Some((pod, pod.drain.as_deref()?)));
         let draining = draining.filter(|(pod, drain)| needs_following(pod, drain, index));
         let known = self.pods.get(key);
         if known.is_some_and(|known| draining.is_none_or(|(pod, _)| pod.uid != known.uid)) {

@@ -36,10 +36,13 @@ impl<'a> Places<'a> {
             self.doubt = Some(format!("Service {name} is misconfigured: {why}"));
         }
         let registered = register.registration_of(&service.key);
-        let registered =
-            registered.flat_map(|(id, ports)| ports.iter().map(|port| (id.clone(), port, None)));
+        let registered = registered.flat_map(|(id, ports)| {
+            ports
+                .iter()
+                .map(|port| (id.clone(), port.target_on(pod), None))
+        });
         let named = plan.routes();
-        let named = named.map(|(id, route)| (id, &route.port, Some(&route.zones)));
+        let named = named.map(|(id, route)| (id, route.port.target_on(pod), Some(&route.zones)));
         for (id, port, zones) in registered.chain(named) {
             let balancer = catalog.balancer(&id.balancer);
             let can_ask = balancer.is_some_and(|it| it.allows(&pod.key.namespace, &id.pool));

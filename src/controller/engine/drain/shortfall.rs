@@ -84,7 +84,7 @@ pub(super) fn announce(
     let event = Event::warning::<Pod>(&pod.key, uid, DRAIN_TOO_SHORT, note.into());
     cx.announce(event);
     for service in services.iter().filter_map(|key| catalog.service(key)) {
-        if catalog.settings(service).drain > 0 && warned.insert(service.key.clone()) {
+        if catalog.settings(service).drain.seconds() > 0 && warned.insert(service.key.clone()) {
             let (uid, note) = (service.uid.clone(), format!("pod {}: {note}", pod.key.name));
             let event = Event::warning::<Service>(&service.key, uid, DRAIN_TOO_SHORT, note);
             cx.announce(event);

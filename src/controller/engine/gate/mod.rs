@@ -217,7 +217,7 @@ impl Gates {
             sources.nudges.nudge(binding, cx);
         }
         facts.verdict = answer.verdict.as_ref();
-        facts.waited_before = progress.stopwatch.read(pod, now);
+        facts.waited_before = progress.stopwatch.earlier_spells(pod, now);
         let decision = gate::decide(&facts, now)?;
         if decision.reason == Reason::Released
             && enabled

@@ -185,7 +185,10 @@ impl Wait {
 /// The plan's routes that lead somewhere on the pod.
 fn routed<'a>(plan: &'a Plan, pod: &'a Pod) -> impl Iterator<Item = (Ask, &'a Route)> {
     plan.routes().filter_map(|(id, route)| {
-        let (poll, addresses) = (PollId::Pool(id), plan.addresses(pod, &route.port));
+        let (poll, addresses) = (
+            PollId::Pool(id),
+            plan.addresses(pod, route.port.target_on(pod)),
+        );
         (!addresses.is_empty()).then_some((Ask { poll, addresses }, route))
     })
 }

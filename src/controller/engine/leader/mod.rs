@@ -16,7 +16,7 @@ use super::outbox::Outbox;
 use super::pool::nudges::Nudges;
 use super::pool::polls::Polls;
 use super::pool::reachable::Reachable;
-use super::pool::register::{Existence, Register};
+use super::pool::register::Register;
 use super::queue::{Queue, Work};
 use super::settings::Services;
 use crate::app::controller::protocol::{Command, Outcome, PollId, Read, Reply, Request, Subject};
@@ -71,7 +71,7 @@ impl<'a> Budget<'a> {
 }
 
 impl Leader {
-    pub fn new(index: &Index, existence: Existence) -> Self {
+    pub fn new(index: &Index) -> Self {
         let mut leader = Self {
             queue: Queue::default(),
             outbox: Outbox::default(),
@@ -80,7 +80,7 @@ impl Leader {
             services: Services::default(),
             slices: Slices::inherit(index),
             polls: Polls::default(),
-            register: Register::new(existence),
+            register: Register::new(),
             groups: Groups::default(),
             gates: Gates::default(),
             departures: Departures::default(),
@@ -218,7 +218,7 @@ impl Leader {
                 let Some(pod) = index.pod(key) else {
                     return Vec::new();
                 };
-                if index.drain(key).is_some() {
+                if pod.drain.is_some() {
                     let services = drain::services_of(pod, index);
                     return services
                         .map(|service| Subject::Service(service.key.clone()))

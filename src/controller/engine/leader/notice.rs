@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::Leader;
 use crate::app::controller::protocol::{Command, Subject};
-use crate::app::index::{Change, Index, Update};
-use crate::app::model::drain::Drain;
+use crate::app::index::{Change, Index};
 use crate::app::model::early::Slice;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::Pod;
@@ -51,27 +50,8 @@ impl Leader {
         }
     }
 
-    /// Queues all that `update` touches. The index still holds the old object.
-    pub fn notice(&mut self, update: &Update, index: &Index) {
-        match update {
-            Update::Object(change) => self.notice_change(change, index),
-            Update::DrainingPod(pod, drain) => {
-                self.notice_pod(&pod.key, Some(pod), index);
-                self.queue.add(Subject::Pod(pod.key.clone()));
-                let timing =
-                    |drain: &Drain| [false, true].map(|is_coming| drain.serves_until(0, is_coming));
-                if index.drain(&pod.key).map(timing) != Some(timing(drain)) {
-                    self.enqueue_places_of(pod, index);
-                }
-            }
-            Update::Slice(slice, _) => self.notice_slice(&slice.key, Some(slice), index),
-            Update::Record(name, found) => {
-                self.register.notice(name, found.as_ref(), &mut self.queue)
-            }
-        }
-    }
-
-    fn notice_change(&mut self, change: &Change, index: &Index) {
+    /// Queues all that `change` touches. The index still holds the old object.
+    pub fn notice(&mut self, change: &Change, index: &Index) {
         let catalog = &index.catalog;
         match change {
             Change::Namespace(key, new) if catalog.namespace(&key.name) != new.as_ref() => {
@@ -104,6 +84,7 @@ impl Leader {
             Change::Pod(key, new) => self.notice_pod(key, new.as_ref(), index),
             Change::Slice(key, new) => self.notice_slice(key, new.as_ref(), index),
             Change::Group(key, _) => self.queue.add(Subject::Group(key.clone())),
+            Change::Record(name, new) => self.register.notice(name, new.as_ref(), &mut self.queue),
             Change::Namespace(..)
             | Change::Service(..)
             | Change::Binding(..)
@@ -113,16 +94,17 @@ impl Leader {
 
     fn notice_pod(&mut self, key: &Key, new: Option<&Arc<Pod>>, index: &Index) {
         let old = index.pod(key);
-        if self.gates.follows(key)
-            || index.drain(key).is_some()
-            || old.into_iter().chain(new).any(|pod| needs_reconcile(pod))
-        {
+        let has_work = |pod: &Arc<Pod>| needs_reconcile(pod) || pod.drain.is_some();
+        if self.gates.follows(key) || old.into_iter().chain(new).any(has_work) {
             self.queue.add(Subject::Pod(key.clone()));
         }
-        if old
-            .zip(new)
-            .is_some_and(|(old, new)| old.looks_like(new) && old.exempt == new.exempt)
-        {
+        let timing = |pod: &Pod| {
+            let drain = pod.drain.as_ref()?;
+            Some([false, true].map(|is_coming| drain.serves_until(0, is_coming)))
+        };
+        if old.zip(new).is_some_and(|(old, new)| {
+            old.looks_like(new) && old.exempt == new.exempt && timing(old) == timing(new)
+        }) {
             return;
         }
         for (pod, step) in [(old, -1), (new, 1)] {

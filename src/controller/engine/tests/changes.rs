@@ -95,7 +95,6 @@ fn the_count_of_pods_that_missed_their_gate_follows_pods_and_services() {
 #[test]
 fn a_group_is_warned_only_of_a_stateful_set_that_withholds_its_pods() {
     use crate::app::api::group::ReadinessGroup;
-    use crate::app::controller::protocol::{self, Command, Read, Reply, Request};
     use crate::app::model::group::Startup;
     use crate::app::model::names::{GROUP, GROUP_SIZE};
 
@@ -114,15 +113,16 @@ fn a_group_is_warned_only_of_a_stateful_set_that_withholds_its_pods() {
             key("g"),
             Some(Arc::<ReadinessGroup>::from(wanted)),
         ));
-        rig.finish(group.clone(), Outcome::Written(0));
+        rig.finish(group.clone(), Outcome::Written(None));
 
-        let is_read = |command: &Command| matches!(command, Command::Call(_, Request::Read(Read::StatefulSet(set))) if *set == key("set"));
-        assert!(rig.engine.step(at(3)).iter().any(is_read));
-        let startup = protocol::Outcome::StatefulSet(Some(Startup { ordered, replicas }));
-        rig.engine.handle(Reply::Done(group, startup), at(3));
-        let commands = rig.engine.step(at(4));
-        let is_warning = |command: &&Command| matches!(command, Command::Announce(event) if event.reason == "GroupCannotComplete");
-        assert_eq!(commands.iter().filter(is_warning).count(), warnings);
-        assert!(!commands.iter().any(is_read));
+        rig.pass(3);
+        assert!(matches!(rig.read(&group), Some(Read::StatefulSet(set)) if *set == key("set")));
+        let startup = Outcome::StatefulSet(Some(Startup { ordered, replicas }));
+        rig.finish(group.clone(), startup);
+        rig.pass(1);
+        let events = rig.events.iter();
+        let warned = events.filter(|reason| **reason == "GroupCannotComplete");
+        assert_eq!(warned.count(), warnings);
+        assert!(rig.request(&group).is_none());
     }
 }

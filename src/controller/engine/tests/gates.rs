@@ -73,7 +73,7 @@ fn an_answer_from_a_balancers_old_spec_is_dropped() {
 fn a_gate_that_was_just_opened_is_not_closed_from_a_stale_cache() {
     let mut rig = observing(&[pod(1)]);
     rig.poll(&[(1, State::Healthy)]);
-    rig.finish(first(), Outcome::Written(2));
+    rig.finish(first(), Outcome::Written(Some(2)));
     rig.poll(&[(1, State::Unhealthy)]);
     rig.pass(3);
     assert_eq!(being_written(&rig), None);
@@ -121,7 +121,7 @@ fn a_passing_reason_is_not_written_and_a_lasting_one_only_once() {
         .as_array_mut()
         .unwrap()
         .push(written);
-    rig.finish(first(), Outcome::Written(2));
+    rig.finish(first(), Outcome::Written(Some(2)));
     rig.pod(&echoed);
     rig.pass(3600);
     assert_eq!(being_written(&rig), None);

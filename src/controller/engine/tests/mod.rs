@@ -1,6 +1,6 @@
 //! The engine under orders of events that a real cluster produces only by chance.
 //!
-//! A `Rig` answers each request by hand, through the public interface. A `World` answers them itself.
+//! A `Rig` answers each request by hand. A `World` answers them itself.
 
 mod bindings;
 mod census;
@@ -23,25 +23,27 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Engine;
-use crate::app::controller::compat::{Action, Message, Outcome, Write};
-use crate::app::controller::protocol::{Demand, PollId, Report, Subject};
+use crate::app::controller::protocol::{
+    Command, Demand, Outcome, PollId, PollSpec, Read, Reply, Report, Request, Subject, Write,
+};
 use crate::app::fixtures::*;
 use crate::app::index::Change;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::Found;
 use crate::app::model::pool::listing::{Listing, State};
 use crate::app::model::pool::record::PoolId;
-use crate::app::model::pool::record::StoredRecord;
 use crate::app::model::pool::verdict::Reading;
 use crate::app::model::service::{Namespace, Service};
+use crate::app::model::settings::catalog::Catalog;
 
 /// Plays the API server and the balancer.
 struct Rig {
     engine: Engine,
     second: i64,
-    /// The writes under way.
-    writes: Vec<(Subject, Write)>,
+    /// The requests under way.
+    requests: Vec<(Subject, Request)>,
     /// Each running poll's first serial and latest demand.
     polls: HashMap<PollId, (u64, Demand)>,
     /// The reason of each Event so far.
@@ -58,7 +60,7 @@ fn pool() -> PoolId {
 impl Rig {
     /// A new leader, with `web` behind `edge`, that has not loaded the records yet.
     fn new(balancer: &Value, pods: &[Value]) -> Self {
-        let mut engine = Engine::new("readygate");
+        let mut engine = Engine::new(Catalog::new("readygate"));
         engine.apply(Change::Namespace(
             Key::new("", "shop"),
             Some(read::<Namespace>(&namespace(&[]))),
@@ -74,7 +76,7 @@ impl Rig {
         let mut rig = Self {
             engine,
             second: 0,
-            writes: Vec::new(),
+            requests: Vec::new(),
             polls: HashMap::new(),
             events: Vec::new(),
         };
@@ -82,7 +84,7 @@ impl Rig {
             rig.pod(pod);
         }
         assert!(
-            rig.writes.is_empty() && rig.polls.is_empty(),
+            rig.requests.is_empty() && rig.polls.is_empty(),
             "only a leader acts"
         );
         rig.engine.set_leading(true);
@@ -93,16 +95,16 @@ impl Rig {
     fn pass(&mut self, seconds: i64) {
         self.second += seconds;
         loop {
-            for action in self.engine.turn(at(self.second)) {
-                match action {
-                    Action::Write(subject, write) => self.writes.push((subject, write)),
-                    Action::Poll(id, Some(demand)) => {
+            for command in self.engine.step(at(self.second)) {
+                match command {
+                    Command::Call(subject, request) => self.requests.push((subject, request)),
+                    Command::Poll(id, Some(PollSpec { demand, .. })) => {
                         let started = self.polls.get(&id).map_or(demand.serial, |poll| poll.0);
                         self.polls.insert(id, (started, demand));
                     }
-                    Action::Poll(id, None) => drop(self.polls.remove(&id)),
-                    Action::Announce(event) => self.events.push(event.reason),
-                    Action::Connect(..) => {}
+                    Command::Poll(id, None) => drop(self.polls.remove(&id)),
+                    Command::Announce(event) => self.events.push(event.reason),
+                    Command::Connect(..) => {}
                 }
             }
             if self.engine.is_idle() {
@@ -121,31 +123,46 @@ impl Rig {
         self.change(Change::Pod(pod.key.clone(), Some(pod)));
     }
 
+    fn request(&self, subject: &Subject) -> Option<&Request> {
+        Some(&self.requests.iter().find(|one| one.0 == *subject)?.1)
+    }
+
+    fn read(&self, subject: &Subject) -> Option<&Read> {
+        match self.request(subject)? {
+            Request::Read(read) => Some(read),
+            other => panic!("{other:?}"),
+        }
+    }
+
     fn write(&self, subject: &Subject) -> Option<&Write> {
-        self.writes
-            .iter()
-            .find(|write| write.0 == *subject)
-            .map(|write| &write.1)
+        match self.request(subject)? {
+            Request::Write(write) => Some(write),
+            other => panic!("{other:?}"),
+        }
     }
 
     fn finish(&mut self, subject: Subject, outcome: Outcome) {
         assert!(
-            self.write(&subject).is_some(),
-            "nothing is being written for {subject:?}"
+            self.request(&subject).is_some(),
+            "nothing is under way for {subject:?}"
         );
-        self.writes.retain(|write| write.0 != subject);
+        self.requests.retain(|request| request.0 != subject);
         self.engine
-            .receive(Message::Done(subject, outcome), at(self.second));
+            .handle(Reply::Done(subject, outcome), at(self.second));
         self.pass(0);
     }
 
-    fn load(&mut self, records: Vec<StoredRecord>) {
-        self.finish(Subject::Records, Outcome::RecordsLoaded(records));
+    fn load(&mut self, records: Vec<Found>) {
+        self.finish(Subject::Records, Outcome::Records(records));
     }
 
     /// An answer asked for now, and not yet delivered.
     fn answer(&self, targets: &[(u8, State)]) -> Report {
-        let id = PollId::Pool(pool());
+        self.answer_of(pool(), targets)
+    }
+
+    fn answer_of(&self, pool: PoolId, targets: &[(u8, State)]) -> Report {
+        let id = PollId::Pool(pool);
         let (started, demand) = &self.polls[&id];
         let mut listing = Listing::default();
         for (number, state) in targets {
@@ -164,8 +181,7 @@ impl Rig {
     }
 
     fn deliver(&mut self, report: Report) {
-        self.engine
-            .receive(Message::Report(report), at(self.second));
+        self.engine.handle(Reply::Report(report), at(self.second));
         self.pass(0);
     }
 

@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 use super::world::{Flavour, HOME, Kind, World};
 use crate::app::controller::protocol::{Command, PollId, Request, Subject, Write};
 use crate::app::fixtures::{address, condition, namespace, pod, read, service, with};
-use crate::app::index::{Change, Update};
+use crate::app::index::Change;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::model::service::{Namespace, Node, Service};
 use crate::app::wire::Wire;
-use crate::app::wire::watched_pod::WatchedPod;
 
 fn in_noisy(object: Value) -> Value {
     with(object, json!({"metadata": {"namespace": "noisy"}}))
@@ -37,7 +36,7 @@ fn beside(service: Value, pod: Value, copies: u32) -> World {
     world
         .engine
         .apply(Change::Service(service.key.clone(), Some(service)));
-    let (template, _) = WatchedPod::decode(&in_noisy(pod).to_string()).unwrap();
+    let template = Pod::decode(&in_noisy(pod).to_string()).unwrap().bounded();
     for number in 0..copies {
         let key = Key::new("noisy", format!("noise-{number}"));
         let ips = [std::net::Ipv4Addr::from(0x0a01_0000 + number).into()].into();
@@ -47,7 +46,7 @@ fn beside(service: Value, pod: Value, copies: u32) -> World {
             ips,
             ..template.clone()
         };
-        world.engine.update(Update::pod(key, Some((pod, None))));
+        world.engine.apply(Change::Pod(key, Some(Arc::new(pod))));
     }
     world
 }

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::app::model::pool::contents::{Contents, Integrity};
 use crate::app::model::pool::listing::Failure;
 use crate::app::model::pool::order::{Joining, Order};
 use crate::app::model::pool::record::{Entry, Record, Stage};
@@ -12,37 +13,37 @@ fn order(rig: &Rig) -> Order {
         .unwrap_or_default()
 }
 
-fn being_saved(rig: &Rig) -> Option<(Record, Option<u64>)> {
+fn being_saved(rig: &Rig) -> Option<(Contents, Option<u64>)> {
     match rig.write(&Subject::Pool(pool()))? {
         Write::Record {
-            record, version, ..
-        } => Some((record.clone(), *version)),
+            contents, version, ..
+        } => Some((Contents::clone(contents), *version)),
         other => panic!("{other:?}"),
     }
 }
 
-fn save(rig: &mut Rig) -> Record {
+fn save(rig: &mut Rig) -> Contents {
     rig.pass(1);
-    let (record, version) = being_saved(rig).unwrap();
+    let (contents, version) = being_saved(rig).unwrap();
     rig.finish(
         Subject::Pool(pool()),
-        Outcome::RecordSaved(record.clone(), Some(version.unwrap_or(0) + 1)),
+        Outcome::RecordSaved(Some(version.unwrap_or(0) + 1)),
     );
-    record
+    contents
 }
 
-fn registered(pod: Value) -> (Rig, StoredRecord) {
+fn registered(pod: Value) -> (Rig, Found) {
     let mut rig = Rig::new(&balancer(), &[pod]);
     rig.load(vec![]);
-    let record = save(&mut rig);
-    (
-        rig,
-        StoredRecord {
-            id: pool(),
-            record,
-            version: 1,
-        },
-    )
+    rig.poll(&[]);
+    let stored = Found {
+        id: Some(pool()),
+        version: 1,
+        contents: save(&mut rig),
+        integrity: Integrity::Whole,
+        unreadable: None,
+    };
+    (rig, stored)
 }
 
 #[test]
@@ -50,6 +51,7 @@ fn nothing_is_registered_before_it_is_recorded() {
     let mut rig = Rig::new(&balancer(), &[pod(1)]);
     assert_eq!(being_saved(&rig), None);
     rig.load(vec![]);
+    rig.poll(&[]);
     rig.pod(&pod(2));
     assert_eq!(order(&rig), Order::default());
     save(&mut rig);
@@ -74,7 +76,7 @@ fn a_target_leaves_without_waiting_for_the_api_server_and_is_forgotten_only_afte
     rig.pass(1);
     assert_eq!(being_saved(&rig), None);
     rig.poll(&[(9, State::Healthy)]);
-    assert_eq!(save(&mut rig), Record::default());
+    assert_eq!(save(&mut rig).record, Record::default());
     assert_eq!(order(&rig), Order::default());
 }
 
@@ -107,8 +109,8 @@ fn a_new_leader_cleans_up_after_a_deleted_service_unless_the_balancer_is_gone_to
     rig.load(vec![stored.clone()]);
     // Only the registration ends.
     assert_eq!(
-        (order(&rig), save(&mut rig)),
-        (Order::default(), stored.record)
+        (order(&rig), save(&mut rig).record),
+        (Order::default(), stored.contents.record)
     );
     rig.change(Change::Balancer(
         Key::new("", "edge"),
@@ -127,14 +129,14 @@ fn a_failed_save_reads_the_record_again_and_keeps_the_pool_meanwhile() {
     rig.pass(5);
     assert_eq!(order(&rig).join.len(), 1);
     assert!(matches!(
-        rig.write(&Subject::Pool(pool())),
-        Some(Write::LoadRecords)
+        rig.read(&Subject::Pool(pool())),
+        Some(Read::Record(_))
     ));
-    let again = vec![StoredRecord {
+    let again = Found {
         version: 7,
         ..stored
-    }];
-    rig.finish(Subject::Pool(pool()), Outcome::RecordsLoaded(again));
+    };
+    rig.finish(Subject::Pool(pool()), Outcome::Record(Some(again)));
     assert_eq!(being_saved(&rig).unwrap().1, Some(7));
     save(&mut rig);
     assert_eq!(order(&rig).join.len(), 2);
@@ -145,7 +147,7 @@ fn a_new_leader_whose_cache_is_behind_removes_nothing() {
     let (_, stored) = registered(pod(2));
     let mut rig = Rig::new(&balancer(), &[pod(1)]);
     rig.load(vec![stored]);
-    let Some(Write::Verify(beliefs)) = rig.write(&Subject::Pool(pool())) else {
+    let Some(Read::Verify(beliefs)) = rig.read(&Subject::Pool(pool())) else {
         panic!("no live read")
     };
     assert!(
@@ -163,6 +165,7 @@ fn a_new_leader_whose_cache_is_behind_removes_nothing() {
 fn a_pod_that_comes_back_before_its_removal_was_stored_is_registered_again() {
     let mut rig = Rig::new(&balancer(), &[pod(1), pod(2)]);
     rig.load(vec![]);
+    rig.poll(&[]);
     save(&mut rig);
     rig.pod(&condition(pod(1), "ContainersReady", false));
     rig.poll(&[]);
@@ -176,7 +179,7 @@ fn a_pod_that_comes_back_before_its_removal_was_stored_is_registered_again() {
 fn removals_are_kept_for_a_silent_instance_but_not_without_bound() {
     let left = |count: u16| {
         let (_, mut stored) = registered(pod(1));
-        let entries = stored.record.0.get_mut(&key("web")).unwrap();
+        let entries = stored.contents.record.0.get_mut(&key("web")).unwrap();
         let leaving = Entry {
             stage: Stage::Leaving,
             ..entries[&address(1)].clone()
@@ -203,11 +206,12 @@ fn removals_are_kept_for_a_silent_instance_but_not_without_bound() {
 fn a_record_that_stays_unwritable_gets_one_event() {
     let mut rig = Rig::new(&balancer(), &[pod(1)]);
     rig.load(vec![]);
+    rig.poll(&[]);
     for failures in 1..10 {
         rig.pass(5);
         rig.finish(Subject::Pool(pool()), Outcome::Failed);
         rig.pass(5);
-        rig.finish(Subject::Pool(pool()), Outcome::RecordsLoaded(vec![]));
+        rig.finish(Subject::Pool(pool()), Outcome::Record(None));
         let events = rig
             .events
             .iter()
@@ -231,17 +235,19 @@ fn targets_pass_to_an_alias_with_their_overlap_and_are_in_a_stored_record_throug
         json!({"spec": {"selector": green}}),
     );
     rig.change(Change::Service(key("web"), Some(read::<Service>(&moved))));
+    let heir = PoolId {
+        balancer: "twin".into(),
+        ..pool()
+    };
+    rig.deliver(rig.answer_of(heir.clone(), &[]));
     rig.pass(5);
     assert_eq!((order(&rig), being_saved(&rig)), (Order::default(), None));
 
-    let heir = Subject::Pool(PoolId {
-        balancer: "twin".into(),
-        ..pool()
-    });
-    let Some(Write::Record { record, .. }) = rig.write(&heir).cloned() else {
+    let heir = Subject::Pool(heir);
+    let Some(Write::Record { contents, .. }) = rig.write(&heir).cloned() else {
         panic!("the heir saves nothing")
     };
-    assert_eq!(record.staying(), [address(1), address(2)].into());
-    rig.finish(heir, Outcome::RecordSaved(record, Some(1)));
-    assert_eq!(save(&mut rig), Record::default());
+    assert_eq!(contents.record.staying(), [address(1), address(2)].into());
+    rig.finish(heir, Outcome::RecordSaved(Some(1)));
+    assert_eq!(save(&mut rig).record, Record::default());
 }

@@ -24,12 +24,12 @@ fn a_new_leader_reads_live_before_it_drops_an_inherited_endpoint() {
     let slice = read::<Slice>(&encode(&mirror, shape, endpoints));
 
     rig.engine.set_leading(false);
-    rig.writes.clear();
+    rig.requests.clear();
     rig.change(Change::Slice(key("early-abc"), Some(slice)));
     rig.change(Change::Pod(key("web-1"), None));
     rig.engine.set_leading(true);
     rig.pass(0);
-    assert!(matches!(rig.write(&subject), Some(Write::Verify(_))));
+    assert!(matches!(rig.read(&subject), Some(Read::Verify(_))));
     rig.finish(subject.clone(), Outcome::Verified);
     assert!(
         matches!(rig.write(&subject), Some(Write::Slices(_, edits)) if matches!(edits[..], [Edit::Delete(_)]))

@@ -14,8 +14,7 @@ use crate::app::balancer::roster::Roster;
 use crate::app::clock;
 use crate::app::controller::protocol::Report;
 use crate::app::model::key::Name;
-use crate::app::model::pool::listing::Failure;
-use crate::app::model::pool::verdict::{DEPARTED, Reading};
+use crate::app::model::pool::verdict::Reading;
 
 #[cfg(test)]
 mod tests;
@@ -82,7 +81,7 @@ impl Poller {
     fn follow(&self, instances: &mut Instances, roster: Roster) {
         let departed = roster.departed().filter(|_| self.registers);
         instances.departed = departed
-            .map(|label| format!("{label}{DEPARTED}").into())
+            .map(|label| format!("{label} (gone from DNS)").into())
             .collect();
         let mut old = std::mem::take(&mut instances.present);
         let present = roster.members.into_iter().map(|member| {
@@ -108,11 +107,10 @@ impl Poller {
             let reading = one.latest.as_ref().map(|news| news.reading.clone());
             (one.member.label.as_str().into(), reading)
         });
-        let departed = instances.departed.iter().map(|label| {
-            let silent = Err(Failure::Unreachable("it is no longer in DNS".into()));
+        let departed = (instances.departed.iter()).map(|label| {
             (
                 label.clone(),
-                Some(Arc::new(Reading::new(None, clock::now(), silent))),
+                Some(Arc::new(Reading::departed(clock::now()))),
             )
         });
         let serial = |one: &Present| one.latest.as_ref().map_or(0, |news| news.serial);

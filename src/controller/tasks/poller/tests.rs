@@ -11,7 +11,7 @@ use super::*;
 use crate::app::balancer::{Answer, Call, Instance, Joining, Order, Pool};
 use crate::app::controller::protocol::{Demand, PollId, PollSpec};
 use crate::app::fixtures::address;
-use crate::app::model::pool::listing::{Listing, State};
+use crate::app::model::pool::listing::{Failure, Listing, State};
 use crate::app::model::pool::record::PoolId;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::app::cluster::records::StoredRecord;
 use crate::app::fixtures::*;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
+use crate::app::model::pool::contents::Found;
 use crate::app::model::pool::record::{Claim, Present, Record, Stage};
 use crate::app::model::service::Service;
 
@@ -70,7 +70,7 @@ impl World {
             .iter()
             .map(|(name, numbers)| (key(name), numbers.map_or(Claim::Frozen, claim)))
             .collect();
-        record.advance(&claims, self, at(second))
+        record.next(&claims, self, at(second))
     }
 
     fn web(&self, record: &Record, targets: &[u8], second: i64) -> Record {
@@ -185,21 +185,16 @@ fn a_stored_record_of_format_1_opens_whole_and_a_later_format_is_refused() {
         "[fd00::3]:8080": {"pod": "c", "labels": 3, "stage": "leaving"}}}"#;
     let data = json!({"format": "1", "balancer": "edge", "pool": "shop_web", "targets": targets});
     let map = json!({"metadata": {"name": "pool-edge-shop-web-7c55ef13afaddcab"}, "data": data});
-    let stored = (*read::<StoredRecord>(&map)).clone().unwrap();
+    let found = |map: &Value| Option::clone(&read::<Found>(map)).unwrap();
+    let (stored, id) = (found(&map), found(&map).id.clone().unwrap());
+    assert_eq!((&*id.balancer, &*id.pool), ("edge", "shop_web"));
     assert_eq!(
-        (&*stored.id.balancer, &*stored.id.pool),
-        ("edge", "shop_web")
-    );
-    assert_eq!(
-        stages(&stored.record),
+        stages(&stored.contents.record),
         [Stage::Target, Stage::KeptSince(at(0)), Stage::Leaving]
     );
+    assert_eq!(stored.unreadable, None);
 
-    let later = read::<StoredRecord>(&with(map, json!({"data": {"format": "2"}})));
-    assert!(
-        (*later)
-            .clone()
-            .unwrap_err()
-            .contains("its format is \"2\"")
-    );
+    let later = found(&with(map, json!({"data": {"format": "2"}})));
+    assert!(later.contents.is_empty());
+    assert!((later.unreadable.as_ref().unwrap()).contains("its format is \"2\""));
 }

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use crate::app::fixtures::*;
+use crate::app::model::drain::setting::DrainSetting;
 use crate::app::model::labels::Labels;
 use crate::app::model::settings::annotations::{Annotations, Choice, Pools, Scope};
 use crate::app::model::{duration, names};
@@ -58,7 +59,7 @@ fn keywords_take_any_case_and_spaces() {
     );
     assert_eq!(
         parse(Scope::Service, "drain", "None ").drain,
-        Some(Duration::ZERO)
+        Some(DrainSetting::Off)
     );
     assert_eq!(
         parse(Scope::Service, "probe-path", "healthz").probe_path,

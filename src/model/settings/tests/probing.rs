@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use crate::app::fixtures::*;
+use crate::app::model::names::PROBE_PORTS;
 use crate::app::model::settings::annotations::{Annotations, Scope};
 use crate::app::model::settings::plan::{Judge, Plan};
-use crate::app::model::settings::probing::PROBE_PORTS;
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -45,9 +45,9 @@ fn the_probe_tries_the_named_ports_at_its_own_path_or_the_namespaces() {
 fn the_two_settings_may_come_in_either_order() {
     for (path, ports) in [("/a", "80"), ("/a#", "80"), ("/a", "#")] {
         let mut pairs = [("readygate.io/probe-path", path), (PROBE_PORTS, ports)];
-        let one = Annotations::parse(Scope::Service, pairs).probe_path;
+        let one = Annotations::parse(Scope::Service, pairs);
         pairs.reverse();
-        assert_eq!(Annotations::parse(Scope::Service, pairs).probe_path, one);
+        assert_eq!(Annotations::parse(Scope::Service, pairs), one);
     }
 }
 

@@ -46,9 +46,8 @@ impl<'a> Claims<'a> {
             claims.has_pods |= is_coming;
             let mut targets = Targets::new();
             for pod in pods {
-                let addresses = ports
-                    .iter()
-                    .filter_map(|port| service.address_of(pod, port));
+                let addresses = (ports.iter())
+                    .filter_map(|port| Some((service.ip_of(pod)?, port.target_on(pod)?).into()));
                 if target::is_fit(service, pod) {
                     targets.extend(addresses.map(|address| (address, pod)));
                 } else if let Some(until) =
@@ -90,8 +89,8 @@ impl<'a> Claims<'a> {
 /// Until when a terminating pod can be a last target.
 fn serves_until(plan: &Plan, pod: &Pod, is_coming: bool, view: &View<'_>) -> Option<Timestamp> {
     let can = target::can_be_last(&plan.service, pod) && !view.index.is_stranded(pod);
-    let drain = view.index.drain(&pod.key).filter(|_| can)?;
-    Some(drain.serves_until(plan.settings.drain, is_coming))
+    let drain = pod.drain.as_ref().filter(|_| can)?;
+    Some(drain.serves_until(plan.settings.drain.seconds(), is_coming))
 }
 
 /// Whether a terminating pod is still in the pool, and has not failed its checks.

@@ -19,16 +19,14 @@ use crate::app::controller::protocol::{Outcome, Read, Request, Subject, Write};
 use crate::app::index::Links;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::links;
-use crate::app::model::pool::contents::Found;
+use crate::app::model::pool::contents::{Found, RegisteredPort};
 use crate::app::model::pool::record::PoolId;
-use crate::app::model::service::Port;
 use crate::app::model::settings::plan::{Judge, Plan};
 
 #[derive(Debug)]
 pub(crate) struct Register {
     /// What the watch has shown, by ConfigMap, while the records are being read. `None` once they are.
     loading: Option<HashMap<Name, Option<Arc<Found>>>>,
-    existence: Existence,
     pools: BTreeMap<PoolId, Box<Tracked>>,
     by_record: HashMap<Box<str>, PoolId>,
     by_service: Links<Key, PoolId>,
@@ -37,20 +35,10 @@ pub(crate) struct Register {
     registrations: Links<Key, PoolId>,
 }
 
-/// What shows that a pool exists, so that a Service can be registered in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::app::controller) enum Existence {
-    /// An instance has listed it.
-    Polled,
-    /// Nothing need: whoever drives the engine may answer no poll.
-    Assumed,
-}
-
 impl Register {
-    pub fn new(existence: Existence) -> Self {
+    pub fn new() -> Self {
         Self {
             loading: Some(HashMap::new()),
-            existence,
             pools: BTreeMap::new(),
             by_record: HashMap::new(),
             by_service: Links::default(),
@@ -98,7 +86,7 @@ impl Register {
     pub fn registration_of<'a>(
         &'a self,
         service: &'a Key,
-    ) -> impl Iterator<Item = (&'a PoolId, &'a [Port])> {
+    ) -> impl Iterator<Item = (&'a PoolId, &'a [RegisteredPort])> {
         self.registrations.get(service).filter_map(|id| {
             let contents = self.pools.get(id)?.pool.contents();
             Some((id, contents.registrations.get(service)?))
@@ -271,9 +259,6 @@ impl Register {
                 pool.saved(contents, version, cx.now)
             }
             (_, Outcome::Record(found)) => pool.found(found),
-            (_, Outcome::Records(all)) => {
-                pool.found(all.into_iter().find(|found| found.id.as_ref() == Some(id)))
-            }
             (_, Outcome::Verified) => pool.adopt(),
             (Request::Read(Read::Verify(_)), _) => {}
             _ => pool.failed(),

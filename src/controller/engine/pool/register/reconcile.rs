@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::Register;
 use super::claims::{Claims, Parts};
 use super::present::View;
 use super::standing::PoolsOf;
-use super::{Existence, Register};
 use crate::app::clock::after;
 use crate::app::controller::engine::context::Context;
 use crate::app::controller::engine::pool::polls::{Attention, Polls};
@@ -14,7 +14,7 @@ use crate::app::controller::engine::settings::Services;
 use crate::app::controller::protocol::{PollId, Read, Subject};
 use crate::app::model::key::Key;
 use crate::app::model::pod::Gate;
-use crate::app::model::pool::contents::{Contents, Registrations};
+use crate::app::model::pool::contents::{Contents, RegisteredPort, Registrations};
 use crate::app::model::pool::order::Order;
 use crate::app::model::pool::record::{Claim, Entry, PoolId, Stage};
 use crate::app::model::pool::registration::{self, Part};
@@ -100,14 +100,7 @@ impl Register {
                 index: cx.index,
                 polls,
             };
-            let part = match registration::part(plan, id, &cx.index.catalog, &pools) {
-                Part::Awaits | Part::Fills(_)
-                    if self.existence == Existence::Assumed && plan.names(id) =>
-                {
-                    Part::Fills(plan.ports_in(&id.pool).cloned().collect())
-                }
-                part => part,
-            };
+            let part = registration::part(plan, id, &cx.index.catalog, &pools);
             if plan.names(id) && pools.is_moving(plan) {
                 arriving.insert(key.clone());
             }
@@ -155,7 +148,7 @@ impl Register {
 
         let claims = Claims::new(parts, pool.record(), view, now);
         if pool.is_inherited() {
-            let next = pool.record().advance(&claims.by_service, view, now);
+            let next = pool.record().next(&claims.by_service, view, now);
             pool.verification(&next, index).map_or(Ok(()), Err)?;
             pool.adopt();
         }
@@ -171,8 +164,8 @@ impl Register {
                 if before.map_or(members.arriving.contains(key), |before| {
                     !before
                         .iter()
-                        .map(|port| &port.target)
-                        .eq(ports.iter().map(|port| &port.target))
+                        .map(RegisteredPort::target)
+                        .eq(ports.iter().map(RegisteredPort::target))
                 }) {
                     afresh.insert(key);
                 }
@@ -185,7 +178,7 @@ impl Register {
                     .and_then(|pod| pod.service_gate(&service.name))
                     .is_some_and(Gate::is_open)
         };
-        let record = pool.record().advance(&claims.by_service, view, now);
+        let record = pool.record().next(&claims.by_service, view, now);
         let registrations = registrations(pool.contents(), parts);
         pool.replace(
             Contents {

@@ -7,11 +7,10 @@ use super::tracked::Tracked;
 use crate::app::controller::engine::pool::polls::Polls;
 use crate::app::index::Index;
 use crate::app::model::key::Key;
-use crate::app::model::pool::contents::is_presumed;
+use crate::app::model::pool::contents::{RegisteredPort, is_presumed};
 use crate::app::model::pool::record::{PoolId, Present};
 use crate::app::model::pool::registration::{self, Pools};
 use crate::app::model::pool::target;
-use crate::app::model::service::Port;
 use crate::app::model::settings::catalog::Registration;
 use crate::app::model::settings::plan::Plan;
 
@@ -34,7 +33,7 @@ impl PoolsOf<'_> {
 }
 
 impl Pools for PoolsOf<'_> {
-    fn registered(&self, id: &PoolId) -> Option<&[Port]> {
+    fn registered(&self, id: &PoolId) -> Option<&[RegisteredPort]> {
         let registrations = &self.pools.get(id)?.pool.contents().registrations;
         let view = View::new(id, self.index, self.polls);
         let is_disproved = || view.unknown().is_some() && !view.exists();
@@ -58,8 +57,11 @@ impl Pools for PoolsOf<'_> {
             let view = View::new(id, self.index, self.polls);
             let ports: Vec<_> = plan.ports_in(&id.pool).collect();
             let pods = (self.index.selected(service)).filter(|pod| target::is_fit(service, pod));
-            let mut addresses =
-                pods.flat_map(|pod| ports.iter().flat_map(|port| plan.addresses(pod, port)));
+            let mut addresses = pods.flat_map(|pod| {
+                ports
+                    .iter()
+                    .flat_map(|port| plan.addresses(pod, port.target_on(pod)))
+            });
             view.exists() && addresses.any(|address| view.is_healthy(address))
         };
         plan.pools().collect::<BTreeSet<_>>().iter().all(serves)

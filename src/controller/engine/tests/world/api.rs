@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::app::cluster::conditions;
 use crate::app::controller::protocol::{Outcome, Read, Request, Write};
 use crate::app::fixtures::{key, read};
-use crate::app::index::{Change, Update};
-use crate::app::model::early::Edit;
+use crate::app::index::Change;
+use crate::app::model::early::{Edit, Slice};
 use crate::app::model::gate::{self, Decision, Facts, Reason};
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::Pod;
@@ -19,8 +19,6 @@ use crate::app::model::pool::contents::Found;
 use crate::app::model::service::{Namespace, Node, Service};
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::Plan;
-use crate::app::wire::slice::SliceWithSource;
-use crate::app::wire::watched_pod::WatchedPod;
 use crate::app::wire::{self, Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,9 +37,9 @@ pub struct Api {
     objects: BTreeMap<(Kind, String), Value>,
     version: u64,
     /// What each kind's watch has yet to deliver.
-    pub watches: BTreeMap<Kind, VecDeque<Update>>,
+    pub watches: BTreeMap<Kind, VecDeque<Change>>,
     /// A standby replica that has heard nothing since it listed: what it has, and what it has missed.
-    pub standby: (Vec<Update>, BTreeMap<Kind, VecDeque<Update>>),
+    pub standby: (Vec<Change>, BTreeMap<Kind, VecDeque<Change>>),
     /// The webhook's, which is never behind.
     pub catalog: Catalog,
     pub refuses_records: bool,
@@ -51,17 +49,20 @@ fn decode<W: Wire>(object: Option<&Value>) -> Option<W::Slim> {
     object.map(|object| W::decode(&object.to_string()).unwrap())
 }
 
-fn update(kind: Kind, name: &str, object: Option<&Value>) -> Update {
+fn update(kind: Kind, name: &str, object: Option<&Value>) -> Change {
     let global = Key::new("", name);
-    Update::Object(match kind {
+    match kind {
         Kind::Namespace => Change::Namespace(global, object.map(read::<Namespace>)),
         Kind::Service => Change::Service(key(name), object.map(read::<Service>)),
         Kind::Balancer => Change::Balancer(global, object.map(read::<Balancer>)),
         Kind::Node => Change::Node(global, object.map(read::<Node>)),
-        Kind::Pod => return Update::pod(key(name), decode::<WatchedPod>(object)),
-        Kind::Slice => return Update::slice(key(name), decode::<SliceWithSource>(object)),
-        Kind::Record => return Update::Record(name.into(), decode::<Found>(object).flatten()),
-    })
+        Kind::Pod => Change::Pod(
+            key(name),
+            decode::<Pod>(object).map(Pod::bounded).map(Arc::new),
+        ),
+        Kind::Slice => Change::Slice(key(name), object.map(read::<Slice>)),
+        Kind::Record => Change::Record(name.into(), decode::<Found>(object).flatten()),
+    }
 }
 
 impl Api {
@@ -89,7 +90,7 @@ impl Api {
         }
     }
 
-    fn tell(&mut self, kind: Kind, update: Update) {
+    fn tell(&mut self, kind: Kind, update: Change) {
         update.apply_to(&mut self.catalog);
         self.standby
             .1
@@ -100,7 +101,7 @@ impl Api {
     }
 
     /// What a replica that starts now lists.
-    pub fn list(&self) -> Vec<Update> {
+    pub fn list(&self) -> Vec<Change> {
         let objects = self.objects.iter();
         objects
             .map(|((kind, name), object)| update(*kind, name, Some(object)))

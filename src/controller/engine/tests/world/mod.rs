@@ -17,15 +17,16 @@ use self::api::Api;
 pub use self::api::Kind;
 pub use self::balancer::STRANGER;
 use self::balancer::{Poller, Servers};
-use crate::app::controller::engine::{Engine, Existence};
+use crate::app::controller::engine::Engine;
 use crate::app::controller::protocol::{Command, Outcome, PollId, Reply, Request, Subject};
 use crate::app::fixtures::{self, address, at, condition, namespace, read, service, with};
-use crate::app::index::Update;
+use crate::app::index::Change;
 use crate::app::model::early::Slice;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::listing::{Failure, Listing, State};
 use crate::app::model::pool::order::Joining;
 use crate::app::model::pool::record::PoolId;
+use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::event::Event;
 
 pub const DRAIN: u64 = 15;
@@ -91,7 +92,7 @@ impl World {
             .flat_map(|balancer| [(balancer, "web"), (balancer, "alt")]);
         let mut world = Self {
             api: Api::default(),
-            engine: Engine::with("readygate", Existence::Polled),
+            engine: Engine::new(Catalog::new("readygate")),
             flavour,
             now: at(0),
             pools: places
@@ -310,10 +311,10 @@ impl World {
         self.lead_with(listed);
     }
 
-    fn lead_with(&mut self, listed: Vec<Update>) {
-        self.engine = Engine::with("readygate", Existence::Polled);
+    fn lead_with(&mut self, listed: Vec<Change>) {
+        self.engine = Engine::new(Catalog::new("readygate"));
         for update in listed {
-            self.engine.update(update);
+            self.engine.apply(update);
         }
         self.change_leader();
     }
@@ -356,7 +357,7 @@ impl World {
             .watches
             .get_mut(&kind)
             .and_then(VecDeque::pop_front);
-        update.map(|update| self.engine.update(update)).is_some()
+        update.map(|update| self.engine.apply(update)).is_some()
     }
 
     /// Ends the oldest request. It may fail to land, or land and lose its answer.
