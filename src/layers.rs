@@ -38,6 +38,7 @@ pub fn sources(folder: &str) -> BTreeMap<String, String> {
     };
     let is_test = |path: &PathBuf| path.with_extension("").iter().any(|step| step == "tests");
     let files = files(Path::new(folder)).into_iter();
+    let files = files.filter(|path| path.extension().is_some_and(|it| it == "rs"));
     files.filter(|path| !is_test(path)).map(module).collect()
 }
 

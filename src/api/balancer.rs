@@ -355,7 +355,7 @@ mod tests {
                 format!("== \"{field}\""),
             ];
             let others: Vec<_> = (files.iter())
-                .filter(|(name, _)| **name != format!("balancer::{field}"))
+                .filter(|(name, _)| !name.starts_with(&format!("balancer::{field}")))
                 .filter(|(_, code)| mentions.iter().any(|mention| code.contains(mention)))
                 .map(|(name, _)| name)
                 .collect();
