@@ -14,7 +14,7 @@ pub const GROUP_BY: &str = "readygate.io/group-by";
 pub const DRAIN_ADDED: &str = "readygate.io/drain-added";
 /// On a Service or a Namespace.
 pub(crate) const DRAIN: &str = "readygate.io/drain";
-pub const PROBE_PORTS: &str = "readygate.io/probe-ports";
+pub(crate) const PROBE_PORTS: &str = "readygate.io/probe-ports";
 /// On a pod that got the hook: its least and longest drain, as `2s..120s`.
 pub(crate) const HOOK: &str = "readygate.io/hook";
 /// The condition that is true once a terminating pod with the hook may stop.

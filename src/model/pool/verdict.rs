@@ -32,7 +32,9 @@ pub struct Reading {
 pub type Readings = Vec<(Name, Option<Arc<Reading>>)>;
 
 /// The instances that are in DNS.
-pub fn present(readings: &Readings) -> impl Iterator<Item = &(Name, Option<Arc<Reading>>)> + Clone {
+pub(crate) fn present(
+    readings: &Readings,
+) -> impl Iterator<Item = &(Name, Option<Arc<Reading>>)> + Clone {
     (readings.iter()).filter(|(_, reading)| reading.as_ref().is_none_or(|it| !it.is_departed))
 }
 
