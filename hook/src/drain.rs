@@ -4,42 +4,39 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::arguments::{Port, Settings};
-use crate::install::Identity;
+use crate::arguments::Settings;
 use crate::readygate::Readygate;
-use crate::rule::{Drain, Step, Traffic};
-use crate::sockets;
+use crate::rule::{Drain, Step};
+use crate::sockets::Sockets;
 use crate::together::{self, Role};
 
 const TICK: Duration = Duration::from_millis(50);
+/// However long a look took, since a container with a CPU limit may stand still in the middle of one.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Returns when the container may stop.
-pub fn drain(settings: &Settings, pod: Option<&Identity>) {
+/// Returns when the container may stop. `uid` is the pod's.
+pub fn drain(settings: &Settings, uid: Option<&str>) {
     let began = Instant::now();
-    let role = pod.map_or(Role::Alone, |pod| {
-        together::join(&pod.uid, began + settings.max)
-    });
+    let role = uid.map_or(Role::Alone, |uid| together::join(uid, began + settings.max));
     if matches!(role, Role::Drained) {
         return;
     }
-    let readygate = pod.map(|pod| Readygate::new(settings.ask, &pod.uid));
+    let mut sockets = Sockets::watch(&settings.ports);
+    let readygate = uid.map(|uid| Readygate::new(settings.ask, uid));
     let answers = readygate.as_ref().map(Readygate::answers);
-    let mut drain = Drain::new(settings.min, settings.max);
+    let mut drain = Drain::new(settings.min, settings.max, began.elapsed());
     let report = loop {
         let now = began.elapsed();
-        match drain.step(now, || look(&settings.ports)) {
+        match drain.step(now, |found| sockets.look(found)) {
             Step::Wait => {}
             Step::Restart => return,
             Step::End(report) => break report,
         }
         // With very many connections a look takes long, and the CPU is the application's.
-        let pause = TICK.max((began.elapsed() - now) * 10);
-        let pause = pause.min(settings.max.saturating_sub(began.elapsed()));
+        let pause = ((began.elapsed() - now) * 10).clamp(TICK, LONGEST_PAUSE);
+        let pause = pause.min(drain.deadline().saturating_sub(began.elapsed()));
         match answers.as_ref().map(|answers| answers.recv_timeout(pause)) {
-            Some(Ok((answer, grace))) => {
-                drain.hear(answer, began.elapsed());
-                drain.end_within(grace.unwrap_or(Duration::MAX));
-            }
+            Some(Ok(answer)) => drain.hear(answer, began.elapsed()),
             Some(Err(RecvTimeoutError::Timeout)) => {}
             Some(Err(RecvTimeoutError::Disconnected)) | None => sleep(pause),
         }
@@ -48,14 +45,4 @@ pub fn drain(settings: &Settings, pod: Option<&Identity>) {
         readygate.report(&report);
     }
     role.release_others();
-}
-
-/// A pod with no TCP port to watch may well be busy on another protocol.
-fn look(ports: &[Port]) -> Option<Traffic> {
-    if ports.is_empty() {
-        return None;
-    }
-    let mut traffic = Traffic::default();
-    sockets::each_connection(ports, |connection| traffic.add(connection)).ok()?;
-    Some(traffic)
 }

@@ -2,13 +2,15 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 const PROGRAM: &str = "readygate-hook";
 const IDENTITY: &str = "pod";
+/// Where a pod that mounts the image, and so has no init container, gets its UID from the kubelet.
+const MOUNTED_UID: &str = "/.readygate-pod/uid";
 
 /// What the webhook cannot know of a pod, since it has neither yet.
 #[derive(Debug, PartialEq)]
@@ -18,8 +20,18 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// `peer` is any address outside the pod.
+    pub fn find(program: &Path, peer: SocketAddr) -> Result<Self, String> {
+        let Ok(uid) = fs::read_to_string(MOUNTED_UID) else {
+            return Self::beside(program);
+        };
+        let ip =
+            own_address(peer).map_err(|error| format!("cannot find the pod's address: {error}"))?;
+        Ok(Self { uid, ip })
+    }
+
     /// The one that was installed with this copy of the program.
-    pub fn beside(program: &Path) -> Result<Self, String> {
+    fn beside(program: &Path) -> Result<Self, String> {
         let file = program.with_file_name(IDENTITY);
         let unreadable = |why: &str| format!("cannot read {}: {why}", file.display());
         let text = fs::read_to_string(&file).map_err(|error| unreadable(&error.to_string()))?;
@@ -32,6 +44,17 @@ impl Identity {
         };
         parse().ok_or_else(|| unreadable("expected a UID and an IP address"))
     }
+}
+
+/// A volume cannot hold the pod's address, but the route to `peer` starts from it. Nothing is sent.
+fn own_address(peer: SocketAddr) -> io::Result<IpAddr> {
+    let any = match peer {
+        SocketAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(peer)?;
+    Ok(socket.local_addr()?.ip())
 }
 
 /// Runs the copy too, so that a pod which cannot run it fails when it starts and not when it stops.

@@ -1,5 +1,4 @@
-//! `readygate-hook`: the `preStop` hook that ends when the balancer has let go of its pod and no
-//! request is in flight.
+//! `readygate-hook`: the `preStop` hook that ends when waiting can save no more requests.
 //!
 //! It runs in the application's containers, whatever their image holds, so it is static and small.
 //! Only readygate's webhook writes its arguments.
@@ -41,8 +40,8 @@ fn run() -> Result<(), Box<dyn Error>> {
         Command::Install { folder, pod } => install::install(program, &folder, &pod)?,
         Command::Drain { settings, then } => {
             // A hook that fails lets SIGTERM through at once, so it drains even without this.
-            let pod = Identity::beside(program);
-            drain::drain(&settings, pod.as_ref().ok());
+            let pod = Identity::find(program, settings.ask);
+            drain::drain(&settings, pod.as_ref().ok().map(|pod| &*pod.uid));
             if let Some(own) = then {
                 own.run(pod.map(|pod| pod.ip))?;
             }

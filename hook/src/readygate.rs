@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ureq::Agent;
 
-use crate::rule::{Answer, Report};
+use crate::rule::{Answer, End, Report, Word};
 
 /// readygate holds a question for up to a second, and may have to read the pod first.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -44,18 +44,19 @@ impl Readygate {
         }
     }
 
-    /// Asks until the pod is released or nobody listens. A thread does it, so that a call which
-    /// hangs puts off no deadline.
-    pub fn answers(&self) -> Receiver<(Answer, Option<Duration>)> {
+    /// Asks for as long as anybody listens, because a release can be taken back. A thread does it, so
+    /// that a call which hangs puts off no deadline.
+    pub fn answers(&self) -> Receiver<Answer> {
         let (sender, answers) = mpsc::channel();
         let readygate = self.clone();
         // Without the thread there are no answers, which the rule allows for.
         let _ = thread::Builder::new().spawn(move || {
-            let client = client(Some(ANSWER_TIMEOUT));
+            let (client, mut heard) = (client(Some(ANSWER_TIMEOUT)), Word::Unsure);
             loop {
                 let asked = Instant::now();
-                let answer = readygate.ask(&client).unwrap_or((Answer::Unsure, None));
-                if sender.send(answer).is_err() || answer.0 == Answer::Released {
+                let answer = readygate.ask(&client, heard).unwrap_or_default();
+                heard = answer.word;
+                if sender.send(answer).is_err() {
                     return;
                 }
                 thread::sleep(BETWEEN_QUESTIONS.saturating_sub(asked.elapsed()));
@@ -64,31 +65,61 @@ impl Readygate {
         answers
     }
 
-    /// With the grace period that the pod's deletion gave it.
-    fn ask(&self, client: &Agent) -> Result<(Answer, Option<Duration>), ureq::Error> {
-        let mut response = client.get(&self.url).call()?;
-        let grace = response.headers().get("grace-seconds");
-        let grace = grace.and_then(|grace| grace.to_str().ok()?.parse().ok());
-        let body = response.body_mut().with_config().limit(64);
-        let answer = match body.read_to_string()?.trim() {
-            "released" => Answer::Released,
-            "held" => Answer::Held,
-            "running" => Answer::Running,
-            _ => Answer::Unsure,
+    /// readygate holds the question while it has nothing new to say.
+    fn ask(&self, client: &Agent, heard: Word) -> Result<Answer, ureq::Error> {
+        let query = (heard == Word::Released).then_some(("released", "true"));
+        let mut response = client.get(&self.url).query_pairs(query).call()?;
+        let numbers = |name| {
+            let text = response.headers().get(name).and_then(|it| it.to_str().ok());
+            let numbers = text.unwrap_or_default().split(',');
+            Vec::from_iter(numbers.filter_map(|it| it.parse::<u32>().ok().map(u64::from)))
         };
-        Ok((answer, grace.map(Duration::from_secs)))
+        let grace = numbers("grace-seconds").pop().map(Duration::from_secs);
+        let probes = numbers("probe-bytes");
+        let body = response.body_mut().with_config().limit(64);
+        let word = match body.read_to_string()?.trim() {
+            "released" => Word::Released,
+            "held" => Word::Held,
+            "running" => Word::Running,
+            _ => Word::Unsure,
+        };
+        Ok(Answer {
+            word,
+            grace,
+            probes,
+        })
     }
 
     /// Sent once and never again, so that no drain is counted twice.
     pub fn report(&self, report: &Report) {
-        let Report {
-            took,
-            end,
-            busy,
-            reused,
-        } = report;
-        let (url, millis, end) = (&self.url, took.as_millis(), *end as u8);
-        let url = format!("{url}?millis={millis}&end={end}&busy={busy}&reused={reused}");
-        let _ = client(Some(REPORT_TIMEOUT)).post(url).send_empty();
+        let request = client(Some(REPORT_TIMEOUT)).post(&self.url);
+        let _ = request.query_pairs(fields(report)).send_empty();
     }
+}
+
+/// A replica of an earlier release needs the first four, knows only these ends, and skips the rest.
+fn fields(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
+    fn text(value: Option<impl ToString>) -> Option<String> {
+        value.map(|value| value.to_string())
+    }
+    let end = match report.end {
+        End::Drained | End::KeptAlive => 0,
+        End::Fallback => 1,
+        End::Held => 2,
+        End::Busy => 3,
+    };
+    let (busy, waiter) = report.unfinished.unzip();
+    let fields = [
+        ("millis", text(Some(report.took.as_millis()))),
+        ("end", text(Some(end))),
+        ("busy", text(busy.or(Some(0)))),
+        ("reused", text(Some(0))),
+        ("kept_alive", text(Some(report.end == End::KeptAlive))),
+        ("blind", text(Some(report.is_blind))),
+        ("saved", text(Some(report.saved.count))),
+        ("port", text(report.saved.port)),
+        ("waiter", text(waiter)),
+        ("sender", text(report.sender)),
+    ];
+    (fields.into_iter()).filter_map(|(name, value)| Some((name, value?)))
 }

@@ -1,145 +1,103 @@
 //! When a drain ends. Nothing here waits or reads a clock: times count from the hook's start.
+//!
+//! One question decides each step: can waiting still save a request? `docs/drain.md` has the steps.
 
-use std::collections::HashMap;
+mod arrivals;
+mod connections;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
 use std::time::Duration;
 
-/// The default fixed drain, which stands in for whatever the hook cannot find out.
-const FALLBACK: Duration = Duration::from_secs(15);
+use self::arrivals::Arrivals;
+use self::connections::Connections;
+pub use self::connections::{Connection, State};
+
+/// The usual fixed drain. The hook must never be worse, and waits this long for what it cannot find out.
+const SLEEP: Duration = Duration::from_secs(15);
 /// For how long readygate must say that the pod is running. A Node that shuts down says so only
 /// just as it begins to stop its pods.
 const CONFIRMATION: Duration = Duration::from_millis(400);
-/// A connection on which data moved this recently is busy.
-const QUIET: Duration = Duration::from_secs(2);
+/// The longest wait for a moment with no request unanswered.
+const CALM: Duration = Duration::from_secs(2);
 const BEFORE_THE_KILL: Duration = Duration::from_millis(700);
-/// How many connections are remembered, to tell those that keep taking requests.
-const MAX_REMEMBERED: usize = 4096;
 
 /// What readygate says of the pod.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Answer {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Word {
     /// Every balancer has let go, and no Service needs it as its last pod.
     Released,
     Held,
     /// It is not being stopped, so this is a restart of one container.
     Running,
     /// No answer, or nobody leads.
+    #[default]
     Unsure,
 }
 
-/// A TCP connection to one of the Services' ports.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Connection {
-    pub id: u64,
-    /// The application has closed it.
-    pub closed: bool,
-    /// The client has closed its end, and has all that was sent. Mostly it has given up.
-    pub abandoned: bool,
-    /// It has data that the application has not read, or that the client has not acknowledged.
-    pub queued: bool,
-    pub since_received: Duration,
-    pub since_sent: Duration,
-    pub since_acknowledged: Duration,
-    /// Counts of segments that carried data.
-    pub received: u32,
-    pub sent: u32,
-    pub bytes_received: u64,
-    /// Its protocol sends data that is no answer, as TLS and HTTP/2 do.
-    pub is_opaque: bool,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answer {
+    pub word: Word,
+    /// The grace period that the pod's deletion gave it.
+    pub grace: Option<Duration>,
+    /// The size of each request with which the kubelet probes the pod.
+    pub probes: Vec<u64>,
 }
 
+/// How much of the pod's traffic a look has shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activity {
-    Idle,
-    Unclear,
-    Busy,
+pub enum Sight {
+    Whole,
+    /// Connections ended faster than they could be read.
+    Overrun,
+    /// The kernel does not tell.
+    Blind,
+    /// The Services have no TCP port. The pod may well be busy on another protocol.
+    NoPorts,
 }
 
-impl Connection {
-    pub fn activity(&self) -> Activity {
-        if self.closed && !self.queued {
-            return Activity::Idle;
-        }
-        let is_unanswered =
-            self.received > 0 && (self.sent == 0 || self.since_received < self.since_sent);
-        if self.since_received.min(self.since_sent) < QUIET {
-            return Activity::Busy;
-        }
-        if self.queued || is_unanswered {
-            return match self.abandoned {
-                true => Activity::Unclear,
-                false => Activity::Busy,
-            };
-        }
-        // The kernel's clock ticks every few milliseconds. Within one tick, a quick answer to a
-        // request looks like a new request right after an answer.
-        let is_tie =
-            self.since_received == self.since_sent && self.since_acknowledged >= self.since_sent;
-        // TLS 1.3 follows a connection's first request with session tickets, which look like its answer.
-        let may_be_handshake = (2..=5).contains(&self.received) && self.bytes_received >= 350;
-        if (is_tie && self.received > self.sent)
-            || may_be_handshake
-            || (self.is_opaque && self.received > 0)
-        {
-            Activity::Unclear
-        } else {
-            Activity::Idle
-        }
-    }
-}
-
-/// What one look at the pod's connections found.
-#[derive(Debug, Default)]
-pub struct Traffic {
-    busy: u32,
-    unclear: u32,
-    /// The segments received and sent on each busy connection.
-    counts: HashMap<u64, (u32, u32)>,
-}
-
-impl Traffic {
-    pub fn add(&mut self, connection: &Connection) {
-        match connection.activity() {
-            Activity::Idle => {}
-            Activity::Unclear => self.unclear += 1,
-            Activity::Busy => {
-                self.busy += 1;
-                if self.counts.len() < MAX_REMEMBERED {
-                    self.counts
-                        .insert(connection.id, (connection.received, connection.sent));
-                }
-            }
-        }
-    }
-
-    /// How many busy connections have carried data both ways since `earlier`.
-    fn reused_since(&self, earlier: &Self) -> usize {
-        let has_moved = |(id, now): &(&u64, &(u32, u32))| {
-            let then = earlier.counts.get(id);
-            then.is_some_and(|then| now.0 != then.0 && now.1 != then.1)
-        };
-        self.counts.iter().filter(has_moved).count()
-    }
-}
-
-/// Why a drain ended. The numbers go to readygate.
+/// Why a drain ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
-    Drained = 0,
-    /// The fallback stood in for readygate's word, or for a look at the connections.
-    Fallback = 1,
+    Drained,
+    /// Connections were still open, and nothing else held the pod.
+    KeptAlive,
+    /// The sleep stood in for readygate's word, or for a look at the connections.
+    Fallback,
     /// It ran out before the pod was released.
-    Held = 2,
-    /// It ran out with requests in flight.
-    Busy = 3,
+    Held,
+    /// It ran out while requests arrived or were in flight.
+    Busy,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Report {
     pub took: Duration,
     pub end: End,
-    pub busy: u32,
-    /// The busy connections that went on taking requests long after the pod was released.
-    pub reused: usize,
+    /// How many requests were left unfinished, and the client of one.
+    pub unfinished: Option<(u32, IpAddr)>,
+    /// A client whose requests were still arriving.
+    pub sender: Option<IpAddr>,
+    pub saved: Saved,
+    pub is_blind: bool,
+}
+
+/// Requests that the sleep would have cut or refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Saved {
+    pub count: u32,
+    /// The port of one of them.
+    pub port: Option<u16>,
+}
+
+impl Saved {
+    fn add(&mut self, count: u32, port: u16) {
+        if count > 0 {
+            self.count = self.count.saturating_add(count);
+            self.port = Some(port);
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -150,86 +108,133 @@ pub enum Step {
     End(Report),
 }
 
+/// readygate's latest word that was not `Unsure`.
+#[derive(Clone, Copy)]
+enum Heard {
+    /// There was none since the hook began to ask.
+    Nothing(Duration),
+    /// When it last said so.
+    Held(Duration),
+    /// When it first said so.
+    Released(Duration),
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// Steps 1 to 3.
+    Serving,
+    /// Step 4.
+    Finishing,
+    /// Step 5, since then.
+    Calming(Duration),
+}
+
 pub struct Drain {
     min: Duration,
     max: Duration,
-    released: Option<Duration>,
-    /// When readygate last said that the pod is held. The fallback counts from here, so it outlasts
-    /// a change of leader at any point of the drain.
-    held: Option<Duration>,
+    heard: Heard,
     /// When readygate first and last said that the pod is running.
     running: Option<(Duration, Duration)>,
-    /// The traffic halfway between the release and the end.
-    halfway: Option<Traffic>,
+    stage: Stage,
+    arrivals: Arrivals,
+    connections: Connections,
 }
 
 impl Drain {
-    pub fn new(min: Duration, max: Duration) -> Self {
+    /// `now` is later than the start for a hook that takes over from another container's.
+    pub fn new(min: Duration, max: Duration, now: Duration) -> Self {
         Self {
             min,
             max,
-            released: None,
-            held: None,
+            heard: Heard::Nothing(now),
             running: None,
-            halfway: None,
+            stage: Stage::Serving,
+            arrivals: Arrivals::since(now),
+            connections: Connections::default(),
         }
     }
 
-    /// The kubelet kills a hook when the grace period ends, so it has to end before that to be heard of.
-    pub fn end_within(&mut self, grace: Duration) {
-        self.max = self.max.min(grace.saturating_sub(BEFORE_THE_KILL));
+    /// When it ends at the latest.
+    pub fn deadline(&self) -> Duration {
+        self.max
     }
 
     pub fn hear(&mut self, answer: Answer, now: Duration) {
-        match answer {
-            Answer::Released => self.released = self.released.or(Some(now)),
-            Answer::Held => self.held = Some(now),
-            Answer::Running => self.running = Some((self.running.map_or(now, |seen| seen.0), now)),
-            Answer::Unsure => {}
+        match (answer.word, self.heard) {
+            (Word::Unsure, _) | (Word::Released, Heard::Released(_)) => {}
+            (Word::Released, _) => self.heard = Heard::Released(now),
+            (Word::Held, _) => self.heard = Heard::Held(now),
+            (Word::Running, _) => self.running = Some((self.running.map_or(now, |it| it.0), now)),
+        }
+        // The kubelet kills a hook when the grace period ends, so it has to end before that to be heard of.
+        if let Some(grace) = answer.grace {
+            self.max = self.max.min(grace.saturating_sub(BEFORE_THE_KILL));
+        }
+        if !answer.probes.is_empty() {
+            self.arrivals.probes = answer.probes;
         }
     }
 
-    /// `look` gives `None` if the connections cannot be read.
-    pub fn step(&mut self, now: Duration, look: impl FnOnce() -> Option<Traffic>) -> Step {
+    /// `look` shows each connection that is open, and each that has ended since the last look.
+    pub fn step(
+        &mut self,
+        now: Duration,
+        look: impl FnOnce(&mut dyn FnMut(&Connection)) -> Sight,
+    ) -> Step {
         if (self.running).is_some_and(|(first, last)| last - first >= CONFIRMATION) {
             return Step::Restart;
         }
-        let let_go = (self.released).unwrap_or(self.held.unwrap_or_default() + FALLBACK);
-        let is_over = now >= self.max;
-        if !is_over && now < let_go.max(self.min) {
-            return Step::Wait;
+        let sight = self.connections.update(now, &mut self.arrivals, look);
+        match self.has_passed_every_step(now, sight) || now >= self.max {
+            true => Step::End(self.report(now, sight)),
+            false => Step::Wait,
         }
+    }
 
-        let traffic = look();
-        let busy = traffic.as_ref().map_or(0, |traffic| traffic.busy);
-        let is_unclear = traffic.as_ref().is_none_or(|traffic| traffic.unclear > 0);
-        // Requests come in until the release, so the time of the sleep counts from there.
-        let in_doubt = is_unclear && now < self.released.unwrap_or_default() + FALLBACK;
-        if !is_over && (busy > 0 || in_doubt) {
-            if self.halfway.is_none() && now >= (let_go + self.max) / 2 {
-                self.halfway = traffic;
-            }
-            return Step::Wait;
+    fn has_passed_every_step(&mut self, now: Duration, sight: Sight) -> bool {
+        let (Heard::Nothing(let_go) | Heard::Held(let_go) | Heard::Released(let_go)) = self.heard;
+        let has_slept = now >= let_go + SLEEP;
+        let is_released = has_slept || matches!(self.heard, Heard::Released(_));
+        let may_be_in_use = sight != Sight::Whole || self.connections.any_in_use();
+        if now < self.min
+            || !is_released
+            || !self.arrivals.have_stopped(now)
+            || may_be_in_use && !has_slept
+        {
+            self.stage = Stage::Serving;
+            return false;
         }
+        if let Stage::Serving = self.stage {
+            self.connections.await_those_in_flight();
+            self.stage = Stage::Finishing;
+        }
+        if matches!(self.stage, Stage::Finishing) && !self.connections.any_awaited() {
+            self.stage = Stage::Calming(now);
+        }
+        matches!(self.stage, Stage::Calming(since) if now >= since + CALM || self.connections.are_calm())
+    }
 
-        let end = if self.released.is_none() && self.held.is_some() && now < let_go {
-            End::Held
-        } else if busy > 0 {
-            End::Busy
-        } else if self.released.is_none() || is_unclear {
-            End::Fallback
-        } else {
-            End::Drained
+    fn report(&self, now: Duration, sight: Sight) -> Report {
+        let ran_out = !matches!(self.stage, Stage::Calming(_));
+        let unfinished = self.connections.unfinished().filter(|_| ran_out);
+        let sender = self.arrivals.sender(now);
+        let mut saved = self.connections.saved(&self.arrivals);
+        saved.port = saved.port.filter(|_| saved.count > 0);
+        let end = match self.heard {
+            Heard::Held(last) if now < last + SLEEP => End::Held,
+            _ if unfinished.is_some() || sender.is_some() => End::Busy,
+            Heard::Nothing(_) | Heard::Held(_) => End::Fallback,
+            _ if matches!(sight, Sight::Blind | Sight::NoPorts) => End::Fallback,
+            _ if self.connections.any_in_use() && saved.count == 0 => End::KeptAlive,
+            _ => End::Drained,
         };
-        let looks = traffic.as_ref().zip(self.halfway.as_ref());
-        Step::End(Report {
+        Report {
             took: now,
             end,
-            busy,
-            reused: looks.map_or(0, |(last, halfway)| last.reused_since(halfway)),
-        })
+            unfinished,
+            sender,
+            saved,
+            is_blind: sight == Sight::Blind,
+        }
     }
 }
-
-#[cfg(test)]
-mod tests;
