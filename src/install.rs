@@ -95,6 +95,16 @@ impl Install {
     }
 }
 
+/// Passes more flags to `serve`.
+pub(crate) fn add_flags(objects: &mut [Value], flags: &[String]) {
+    for object in objects {
+        let args = object.pointer_mut("/spec/template/spec/containers/0/args");
+        if let Some(Value::Array(args)) = args {
+            args.extend(flags.iter().map(|flag| json!(flag)));
+        }
+    }
+}
+
 fn crds() -> anyhow::Result<Vec<Value>> {
     let labelled = [Balancer::crd(), ReadinessGroup::crd()].map(|mut crd| {
         let labels = crd.metadata.labels.get_or_insert_default();

@@ -6,6 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 hookImage: ""
+hookVolume: copy
+defaultDrain: ""
 commonLabels: {}
 
 replicas: 2

@@ -3,6 +3,7 @@
 use clap::builder::NonEmptyStringValueParser;
 use url::Url;
 
+use super::policy::Policy;
 use crate::app::install::{self, Install};
 
 #[derive(Debug, clap::Args)]
@@ -14,8 +15,10 @@ pub struct Args {
     #[arg(short, long, default_value = install::NAME, value_parser = super::namespace_name)]
     namespace: String,
     /// Where the API server reaches a readygate outside the cluster; prints no Deployment
-    #[arg(long, value_name = "https://HOST:PORT", value_parser = webhook_url, conflicts_with = "image")]
+    #[arg(long, value_name = "https://HOST:PORT", value_parser = webhook_url, conflicts_with_all = ["image", "default_drain", "hook_volume"])]
     url: Option<Url>,
+    #[command(flatten)]
+    policy: Policy,
 }
 
 impl Args {
@@ -25,7 +28,9 @@ impl Args {
             image: self.image,
             url: self.url,
         };
-        super::print(install::to_yaml(&install.objects()?)?)
+        let mut objects = install.objects()?;
+        install::add_flags(&mut objects, &self.policy.flags());
+        super::print(install::to_yaml(&objects)?)
     }
 }
 

@@ -7,6 +7,7 @@ mod kubeconfig;
 mod live;
 mod manifests;
 mod output;
+mod policy;
 mod protect;
 mod proxy;
 #[cfg(test)]
@@ -158,6 +159,12 @@ mod tests {
                 "manifests --url https://example.com --image i",
                 "cannot be used with",
             ),
+            (
+                "manifests --url https://example.com --default-drain auto",
+                "cannot be used with",
+            ),
+            ("manifests --default-drain soon", "5s..10m"),
+            ("serve --hook-volume csi", "copy or image"),
             ("serve --webhook-addr example.com:1", "IP:PORT"),
             ("serve --admin-addr 70000", "IP:PORT"),
             ("status -A -n shop", "cannot be used with"),

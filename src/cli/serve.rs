@@ -6,6 +6,7 @@ use std::time::Duration;
 use tracing_subscriber::EnvFilter;
 
 use super::kubeconfig::Cluster;
+use super::policy::Policy;
 use crate::app::install;
 use crate::app::server::{self, Address};
 
@@ -26,9 +27,11 @@ pub struct Args {
     /// Where to answer the hooks of `drain: auto`, over HTTP [default: nowhere]
     #[arg(long, value_name = "[IP]:PORT")]
     hook_addr: Option<Address>,
-    /// The image from which such a pod copies readygate-hook; without it, it gets the fixed sleep
+    /// The image from which such a pod gets readygate-hook; without it, it gets the fixed sleep
     #[arg(long, value_name = "IMAGE", requires = "hook_addr", value_parser = image)]
     hook_image: Option<String>,
+    #[command(flatten)]
+    policy: Policy,
     /// Take tls.crt and tls.key from this folder, instead of making a certificate
     #[arg(long, value_name = "DIR")]
     tls_dir: Option<PathBuf>,
@@ -49,7 +52,7 @@ impl Args {
             .with_env_filter(EnvFilter::new(filter.as_deref().unwrap_or(DEFAULT_LOG)))
             .with_writer(std::io::stderr)
             .init();
-        let image = self.hook_image;
+        let (image, volume) = (self.hook_image, self.policy.hook_volume());
         let options = server::Options {
             client: cluster.client().await?,
             namespace: self.namespace,
@@ -57,7 +60,12 @@ impl Args {
             admin_addr: self.admin_addr,
             tls_dir: self.tls_dir,
             shutdown_delay: Duration::from_secs(self.shutdown_delay.into()),
-            hook: (self.hook_addr).map(|addr| server::HookOptions { addr, image }),
+            hook: (self.hook_addr).map(|addr| server::HookOptions {
+                addr,
+                image,
+                volume,
+            }),
+            default_drain: self.policy.default_drain(),
         };
         server::run(options).await
     }

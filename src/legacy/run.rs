@@ -122,6 +122,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         tls_dir: options.tls_dir,
         shutdown_delay: options.shutdown_delay,
         hook: None,
+        default_drain: None,
     })
     .await
 }

@@ -39,7 +39,8 @@ use crate::app::controller;
 use crate::app::controller::lookups::Lookups;
 use crate::app::fence::Fence;
 use crate::app::metrics::Metrics;
-use crate::app::model::drain::hook::Source;
+use crate::app::model::drain::hook::{Source, Volume};
+use crate::app::model::drain::setting::DrainSetting;
 use crate::app::model::settings::catalog::Catalog;
 
 /// How long requests in progress may take once the listener is closed.
@@ -61,12 +62,15 @@ pub struct Options {
     pub shutdown_delay: Duration,
     /// `None` opens no port for hooks.
     pub hook: Option<HookOptions>,
+    /// The drain of a Service for which nobody names one.
+    pub default_drain: Option<DrainSetting>,
 }
 
 /// What `serve` was told about the hook of `drain: auto`.
 pub struct HookOptions {
     pub addr: Address,
     pub image: Option<String>,
+    pub volume: Volume,
 }
 
 /// Serves until a signal comes or a loop ends. Then fails `/readyz`, hands the Lease over, keeps
@@ -82,6 +86,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let metrics = Arc::new(Metrics::default());
     let catalog = Arc::new(RwLock::new(Catalog::new(namespace)));
+    catalog.write().set_default_drain(options.default_drain);
     let hook_listener = (options.hook.as_ref()).map(|hook| hook.bind(&mut catalog.write()));
     let hook_listener = hook_listener.transpose().context("--hook-addr")?;
     let hooked = HookedPods::default();
@@ -204,6 +209,7 @@ impl HookOptions {
         catalog.set_hook_source(Source {
             image: self.image.as_deref().map(Into::into),
             address: Some(address).filter(|address| !address.ip().is_unspecified()),
+            volume: self.volume,
         });
         Ok(listener)
     }

@@ -93,6 +93,20 @@ fn the_chart_is_the_kustomize_base() {
 }
 
 #[test]
+fn the_clusters_drain_and_the_hooks_volume_are_passed_to_serve_either_way() {
+    let values = "defaultDrain=5s..10m,hookVolume=image";
+    let chart = objects(template(&["-n", "readygate", "--set", values]));
+    let flags = ["--default-drain=5s..10m", "--hook-volume=image"];
+    assert_same(
+        &chart,
+        &objects(readygate(&["manifests", flags[0], flags[1]])),
+    );
+    let args = &chart["Deployment/readygate"]["spec"]["template"]["spec"]["containers"][0]["args"];
+    assert_eq!(args.as_array().unwrap()[4..], flags);
+    assert!(!template(&["--set", "defaultDrain=soon"]).succeeded());
+}
+
+#[test]
 fn the_image_of_an_overlay_is_the_hooks_too() {
     let overlay = lab::scratch_path("overlay");
     std::fs::create_dir(&overlay).unwrap();

@@ -86,6 +86,13 @@ spec:
             - --namespace=$(POD_NAMESPACE)
             - --hook-addr=:{{ $ports.hook }}
             - --hook-image=$(HOOK_IMAGE)
+            {{- /* A drain of 0 is one, and an upgrade with --reuse-values has no such key. */}}
+            {{- if not (has (toString .Values.defaultDrain) (list "" "<nil>")) }}
+            - --default-drain={{ .Values.defaultDrain }}
+            {{- end }}
+            {{- if eq (toString .Values.hookVolume) "image" }}
+            - --hook-volume=image
+            {{- end }}
             {{- if ne (int $ports.webhook) 8443 }}
             - --webhook-addr=:{{ $ports.webhook }}
             {{- end }}

@@ -17,6 +17,7 @@ const PROGRAM: &str = "/.readygate/readygate-hook";
 
 fn source() -> Source {
     Source {
+        volume: Default::default(),
         image: Some("gate:1".into()),
         address: Some("10.96.0.9:8081".parse().unwrap()),
     }

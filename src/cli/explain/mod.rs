@@ -17,6 +17,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use kube::config::Kubeconfig;
 
 use super::output::{Output, count, remark};
+use super::policy::Policy;
 use manifest::Manifests;
 use report::Report;
 
@@ -37,6 +38,8 @@ pub struct Args {
     /// Exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    policy: Policy,
     #[command(flatten)]
     output: Output,
     /// The kubeconfig file, of which only the context's namespace is used
@@ -63,7 +66,7 @@ impl Args {
         for skipped in &manifests.skipped {
             remark(&format!("Warning: {skipped}"));
         }
-        let report = Report::of(&manifests)?;
+        let report = Report::of(&manifests, &self.policy)?;
         let warnings = report.warning_count();
         if report.workloads.is_empty() && report.services.is_empty() {
             let files: Vec<_> = self.filename.iter().map(|path| name(path)).collect();

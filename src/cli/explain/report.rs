@@ -13,6 +13,7 @@ use super::manifest::{Manifest, Manifests};
 use super::order;
 use super::templates::{self, Template};
 use crate::app::admission::{self, Route};
+use crate::app::cli::policy::Policy;
 use crate::app::cli::summary::{Summary, why_disabled};
 use crate::app::install::NAME;
 use crate::app::model::drain::hook::{Range, Source};
@@ -76,9 +77,13 @@ pub struct ServiceReport {
 }
 
 impl Report {
-    pub fn of(manifests: &Manifests) -> anyhow::Result<Self> {
+    pub fn of(manifests: &Manifests, policy: &Policy) -> anyhow::Result<Self> {
         let (mut report, mut catalog) = (Self::default(), Catalog::new(NAME));
-        catalog.set_hook_source(Source::placeholder());
+        catalog.set_hook_source(Source {
+            volume: policy.hook_volume(),
+            ..Source::placeholder()
+        });
+        catalog.set_default_drain(policy.default_drain());
         let (mut services, mut others) = (Vec::new(), Vec::new());
         for manifest in &manifests.objects {
             if (&*manifest.group, &*manifest.kind) == ("", "Service") {

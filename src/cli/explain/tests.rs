@@ -31,7 +31,7 @@ fn app() -> String {
 fn explain(bytes: impl AsRef<[u8]>) -> anyhow::Result<Report> {
     let mut manifests = Manifests::default();
     manifests.read("app.yaml", bytes.as_ref(), "shop")?;
-    Report::of(&manifests)
+    Report::of(&manifests, &Default::default())
 }
 
 /// For each workload: its part, its gates and its drain.

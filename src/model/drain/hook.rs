@@ -38,6 +38,33 @@ pub(super) fn whole_seconds(length: Duration) -> u64 {
     length.as_secs() + u64::from(length.subsec_nanos() > 0)
 }
 
+/// How a pod gets the program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Volume {
+    /// An init container copies it into an `emptyDir`.
+    #[default]
+    Copy,
+    /// Its image is mounted, which not every Node can do.
+    Image,
+}
+
+impl Volume {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Copy, Self::Image]
+            .into_iter()
+            .find(|volume| volume.to_string() == text)
+    }
+}
+
+impl fmt::Display for Volume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Copy => "copy",
+            Self::Image => "image",
+        })
+    }
+}
+
 /// What `serve` was told about the hook.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Source {
@@ -45,6 +72,7 @@ pub(crate) struct Source {
     pub image: Option<Name>,
     /// Where hooks reach this replica if readygate's Service has no port for them.
     pub address: Option<SocketAddr>,
+    pub volume: Volume,
 }
 
 impl Source {
@@ -53,6 +81,7 @@ impl Source {
         Self {
             image: Some(concat!("readygate:", env!("CARGO_PKG_VERSION")).into()),
             address: Some((Ipv4Addr::UNSPECIFIED, 0).into()),
+            volume: Volume::default(),
         }
     }
 }

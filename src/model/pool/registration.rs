@@ -120,7 +120,7 @@ pub fn opt_out_warning(
     defaults: Option<&Namespace>,
 ) -> Option<String> {
     let registration = catalog.registration(&service.key)?;
-    let settings = Settings::resolve(service, defaults, Some(registration)).0;
+    let settings = Settings::resolve(service, defaults, None, Some(registration)).0;
     let opts_out = match settings.balancer {
         Choice::None => true,
         Choice::Probe => settings.probe.is_ok(),

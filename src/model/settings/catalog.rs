@@ -9,6 +9,7 @@ use super::discovery::Binding;
 pub use super::discovery::Cloud;
 use super::selector_index::SelectorIndex;
 use crate::app::model::drain::hook;
+use crate::app::model::drain::setting::DrainSetting;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::labels::Labels;
 use crate::app::model::links::Links;
@@ -27,6 +28,7 @@ pub struct Catalog {
     records: HashMap<Name, (PoolId, Vec<Key>)>,
     registrations: Links<Key, PoolId>,
     hook_source: hook::Source,
+    default_drain: Option<DrainSetting>,
 }
 
 /// The pools in which a Service is registered. It is never empty.
@@ -69,6 +71,11 @@ impl Catalog {
 
     pub(crate) fn set_hook_source(&mut self, source: hook::Source) {
         self.hook_source = source;
+    }
+
+    /// `--default-drain`.
+    pub(crate) fn set_default_drain(&mut self, drain: Option<DrainSetting>) {
+        self.default_drain = drain;
     }
 
     pub fn set_binding(&mut self, cloud: Cloud, key: &Key, binding: Option<Arc<Binding>>) {
@@ -231,6 +238,15 @@ impl Catalog {
         self.hook_source.image.as_deref()
     }
 
+    pub(crate) fn hook_volume(&self) -> hook::Volume {
+        self.hook_source.volume
+    }
+
+    /// `--default-drain`.
+    pub(crate) fn default_drain(&self) -> Option<DrainSetting> {
+        self.default_drain
+    }
+
     /// Where hooks ask. It is an address, so that they need no DNS.
     pub(crate) fn hook_address(&self) -> Option<SocketAddr> {
         let home = self.spaces.get(&self.home);
@@ -239,8 +255,18 @@ impl Catalog {
     }
 
     pub fn settings(&self, service: &Service) -> Settings {
-        let defaults = self.namespace(&service.key.namespace).map(|known| &**known);
-        let registered = self.registration(&service.key);
-        Settings::resolve(service, defaults, registered).0
+        self.resolve(service, self.registration(&service.key)).0
+    }
+
+    /// [`Settings::resolve`], with the Namespace's defaults and the cluster's.
+    pub(crate) fn resolve<'a>(
+        &'a self,
+        service: &'a Service,
+        registration: Option<&Registration>,
+    ) -> (Settings, Option<&'a String>) {
+        let namespace = &service.key.namespace;
+        let defaults = self.namespace(namespace).map(|known| &**known);
+        let drain = (self.default_drain()).filter(|_| !self.has_opted_out(namespace));
+        Settings::resolve(service, defaults, drain, registration)
     }
 }

@@ -18,7 +18,7 @@ use super::key::Name;
 use super::pool::record::PoolId;
 use super::service::{Namespace, Service};
 
-/// A Service's annotations, over its Namespace's, over the defaults.
+/// A Service's annotations, over its Namespace's, over the cluster's drain, over the defaults.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub balancer: Choice,
@@ -37,10 +37,12 @@ impl Settings {
     pub fn resolve<'a>(
         service: &'a Service,
         namespace: Option<&'a Namespace>,
+        cluster_drain: Option<DrainSetting>,
         registration: Option<&[PoolId]>,
     ) -> (Self, Option<&'a String>) {
         let none = Annotations::default();
-        let namespace = namespace.filter(|_| !service.headless && !service.selector.is_empty());
+        let takes_defaults = !service.headless && !service.selector.is_empty();
+        let namespace = namespace.filter(|_| takes_defaults);
         let own = &service.annotations;
         let defaults = namespace.map_or(&none, |known| &known.annotations);
 
@@ -60,6 +62,7 @@ impl Settings {
             None => (written.cloned().unwrap_or(Choice::None), None),
         };
         let default_drain = (defaults.drain)
+            .or(cluster_drain.filter(|_| takes_defaults))
             .or((balancer != Choice::None).then_some(DrainSetting::USUAL))
             .filter(|_| !service.tolerates_unready());
         let path = own.probe_path.as_ref().or(defaults.probe_path.as_ref());

@@ -110,10 +110,7 @@ impl Plan {
         service: &Arc<Service>,
         registration: Option<&Registration>,
     ) -> Self {
-        let defaults = catalog
-            .namespace(&service.key.namespace)
-            .map(|known| &**known);
-        let (settings, doubt) = Settings::resolve(service, defaults, registration);
+        let (settings, doubt) = catalog.resolve(service, registration);
         let judge = match &settings.balancer {
             _ if let Some(doubt) = doubt => Err(Fault::new(format!(
                 "{BALANCER} is gone, perhaps by this mistake: {doubt}"

@@ -150,3 +150,35 @@ fn gkes_own_object_outranks_its_annotation() {
     );
     assert_eq!(routes(&catalog).unwrap(), ["80=shop-new b c"]);
 }
+
+#[test]
+fn the_clusters_drain_comes_last_and_skips_what_a_namespaces_default_skips() {
+    use crate::app::model::drain::setting::DrainSetting;
+
+    let (enabled, web) = (namespace(&[]), service("web", &[]));
+    let spec = |spec| with(web.clone(), json!({"spec": spec}));
+    let disabled = with(namespace(&[]), json!({"metadata": {"labels": null}}));
+    for (namespace, service, drain) in [
+        (&enabled, web.clone(), "auto"),
+        (&enabled, service("web", &[("balancer", "probe")]), "auto"),
+        (&enabled, service("web", &[("drain", "none")]), "none"),
+        (&namespace(&[("drain", "7s")]), web.clone(), "7s"),
+        (&disabled, web.clone(), "none"),
+        (&enabled, spec(json!({"clusterIP": "None"})), "none"),
+        (&enabled, spec(json!({"selector": null})), "none"),
+        (
+            &enabled,
+            spec(json!({"publishNotReadyAddresses": true})),
+            "none",
+        ),
+    ] {
+        let mut catalog = catalog(namespace, None, std::slice::from_ref(&service));
+        catalog.set_default_drain(Some(DrainSetting::Auto));
+        let plan = Plan::new(&catalog, catalog.service(&key("web")).unwrap());
+        assert_eq!(
+            Some(plan.settings.drain),
+            DrainSetting::parse(drain),
+            "{service}"
+        );
+    }
+}
