@@ -9,9 +9,10 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/readygate-lab
 KUBERNETES=$CACHE/kubernetes-$LAB_KUBERNETES
 UNPACKED=$CACHE/debian
 HAPROXY=$CACHE/haproxy-${LAB_HAPROXY:-}
+CONTAINERD=$CACHE/containerd-${LAB_CONTAINERD:-}
 
 # These come first because their versions matter. Every other program on PATH wins over the cache.
-export PATH=$KUBERNETES/bin:${LAB_HAPROXY:+$HAPROXY/bin:}$PATH:/usr/sbin:/sbin:$CACHE/bin:$CACHE/tools/cargo/bin
+export PATH=$KUBERNETES/bin:${LAB_HAPROXY:+$HAPROXY/bin:}${LAB_CONTAINERD:+$CONTAINERD/bin:}$PATH:/usr/sbin:/sbin:$CACHE/bin:$CACHE/tools/cargo/bin
 PATH=$PATH:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin
 if [ -d "$UNPACKED/usr/lib/$(uname -m)-linux-gnu" ]; then
   LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$UNPACKED/usr/lib/$(uname -m)-linux-gnu
