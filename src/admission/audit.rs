@@ -1,6 +1,10 @@
 //! A stored pod, held against what its Services ask for now.
 
-use super::changes::Warning;
+use std::net::SocketAddr;
+
+use serde::Deserialize;
+
+use super::changes::Changes;
 use super::drain::grace;
 use super::drain::hook::{self, Fitness};
 use super::pod::{self, Container, NewPod, Spec};
@@ -9,7 +13,7 @@ use crate::app::model::names::{self, HOOK};
 use crate::app::model::pod::Pod;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::wants::Wanted;
-use crate::app::wire::json::Object;
+use crate::app::wire::json::{Object, or_default};
 
 /// What a pod lacks. It is empty for one that the webhook would pass over.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +24,8 @@ pub(crate) struct Audit {
     pub drain: Option<Shortfall>,
     /// The most seconds of drain that its Services ask for.
     pub asked_drain: u64,
+    /// That drain is the hook.
+    pub asks_for_hook: bool,
     /// A new pod from the same template would lack less.
     pub replacing_helps: bool,
 }
@@ -36,6 +42,8 @@ pub(crate) struct Shortfall {
 pub(crate) enum Flaw {
     /// The container has a hook of its own, whose length cannot be known.
     OwnHook,
+    /// The same, and `readygate-hook` is asked for but cannot run that hook.
+    Unwrappable,
     /// The pod's own spec leaves too little time.
     OwnLimit,
     /// It got the drain that was asked for when it was created.
@@ -51,7 +59,10 @@ impl Audit {
             return Ok(Self::default());
         }
         let wants = catalog.wants(namespace, &pod.labels);
-        let missed = wants.gates.iter().filter(|name| pod.missed_gate(name));
+        let missed = wants.gates.iter().filter(|name| {
+            let service = catalog.service(&pod.key.sibling((*name).clone()));
+            service.is_some_and(|service| service.gate_was_missed_by(pod))
+        });
         let mut missed_gates: Vec<_> = missed.map(|name| names::service_gate(name)).collect();
         let wants_group = pod.group.as_ref().is_some_and(|group| {
             group.size.is_some() && group.counts(catalog.kueue_groups(namespace))
@@ -60,9 +71,10 @@ impl Audit {
             missed_gates.push(names::GROUP.into());
         }
         let wanted = catalog.wants_hook(namespace, &pod.labels);
+        let given = wanted.as_ref().filter(|_| can_give_hook(catalog));
         let drain = match wants.drain {
             0 => None,
-            asked => shortfall(json, asked, wanted.as_ref())?,
+            asked => shortfall(json, asked, given, namespace, catalog)?,
         };
         Ok(Self {
             replacing_helps: !missed_gates.is_empty()
@@ -71,6 +83,7 @@ impl Audit {
                     .is_some_and(Shortfall::is_mended_by_replacing),
             missed_gates,
             drain,
+            asks_for_hook: wanted.is_some(),
             asked_drain: wanted.map_or(wants.drain, |wanted| wanted.range.max),
         })
     }
@@ -82,11 +95,31 @@ impl Shortfall {
     }
 }
 
+/// Without that, a pod that asks for the hook gets the fixed drain.
+pub(crate) fn can_give_hook(catalog: &Catalog) -> bool {
+    catalog.hook_image().is_some() && catalog.hook_address().is_some()
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Sidecars<'a> {
+    #[serde(deserialize_with = "or_default")]
+    init_containers: Vec<Container<'a>>,
+}
+
+/// Where a container's hook asks, if it is readygate's.
+fn asks(container: &Container<'_>) -> Option<SocketAddr> {
+    let mut words = container.hook()?.command()?.iter();
+    words.find_map(|word| word.strip_prefix("--ask=")?.parse().ok())
+}
+
 /// `asked` is the fixed drain, which also stands in where a container cannot take the `wanted` hook.
 fn shortfall(
     json: &str,
     asked: u64,
     wanted: Option<&Wanted<'_>>,
+    namespace: &str,
+    catalog: &Catalog,
 ) -> serde_json::Result<Option<Shortfall>> {
     let Object { metadata, spec, .. } = serde_json::from_str::<Object<Spec>>(json)?;
     if spec.grace() <= 0 {
@@ -103,6 +136,10 @@ fn shortfall(
         Some(_) => hook::fitness(&as_review(json), &metadata),
         None => Vec::new(),
     };
+    // What the webhook would still do to this pod.
+    let anew = wanted.map_or_else(Changes::default, |_| readmit(json, namespace, catalog));
+    let would_change = |path: &str| anew.patch.iter().any(|it| it.path().as_str() == path);
+    let address = (catalog.hook_address()).filter(|known| !known.ip().is_unspecified());
     let judge = |(position, container): (usize, &Container)| {
         let fitness = fitness.get(position).unwrap_or(&Fitness::Unfit);
         let range = range.filter(|_| *fitness != Fitness::Unfit);
@@ -110,13 +147,24 @@ fn shortfall(
         let (flaw, has) = match (given, container.sleep()) {
             (Some(given), _) => {
                 let (min, max) = range.map_or((asked, asked), |range| (range.min, range.max));
-                let has = match given.min >= min && given.max >= max {
-                    true => format!("a hook that can miss requests to port {}", unwatched?),
-                    false => format!("a drain of {given}"),
+                let has = if given.min < min || given.max < max {
+                    format!("a drain of {given}")
+                } else if let Some(old) = asks(container)
+                    && let Some(new) = address.filter(|new| *new != old)
+                {
+                    let name = container.name();
+                    let message = format!(
+                        "the hook of container {name} asks {old}, and readygate is now at {new}"
+                    );
+                    let flaw = Flaw::Outdated;
+                    return Some(Shortfall { flaw, message });
+                } else {
+                    format!("a hook that can miss requests to port {}", unwatched?)
                 };
                 (Flaw::Outdated, has)
             }
             _ if container.hook().is_none() => (Flaw::NoHook, "no preStop hook".into()),
+            _ if let Some(found) = unwrappable(container, &anew) => return Some(found),
             (_, None) => (Flaw::OwnHook, "its own preStop hook".into()),
             (_, Some(seconds)) if seconds.unsigned_abs() >= asked && range.is_none() => {
                 return None;
@@ -133,28 +181,57 @@ fn shortfall(
         let message = format!("container {name} has {has} in place of the drain of {drain}");
         Some(Shortfall { flaw, message })
     };
-    let shortfalls = spec.containers.iter().enumerate().rev().filter_map(judge);
+    let judge_sidecar = |(position, sidecar): (usize, &Container)| {
+        let hook = format!("/spec/initContainers/{position}/lifecycle/preStop");
+        if asks(sidecar).is_some() || !would_change(&hook) {
+            return unwrappable(sidecar, &anew);
+        }
+        let (flaw, name) = (Flaw::Outdated, sidecar.name());
+        let message =
+            format!("sidecar {name} runs its own preStop hook before the drain has ended");
+        Some(Shortfall { flaw, message })
+    };
+    let sidecars = serde_json::from_str::<Object<Sidecars>>(json)?.spec;
+    let sidecars = sidecars.init_containers.iter().enumerate();
+    let containers = spec.containers.iter().enumerate().rev();
+    let shortfalls = (sidecars.filter_map(judge_sidecar)).chain(containers.filter_map(judge));
     Ok(shortfalls.max_by_key(|shortfall| shortfall.flaw))
+}
+
+/// With the webhook's reason.
+fn unwrappable(container: &Container<'_>, anew: &Changes) -> Option<Shortfall> {
+    let name = container.name();
+    let mut own = anew.warnings.iter().filter(|it| it.is_about_own_hook);
+    let warning = own.find(|it| it.text.starts_with(&format!("container {name:?} ")))?;
+    let (_, what) = warning.text.split_once("cannot run ")?;
+    Some(Shortfall {
+        flaw: Flaw::Unwrappable,
+        message: format!(
+            "container {name} has its own preStop hook and no drain, since readygate-hook cannot run {what}"
+        ),
+    })
 }
 
 fn as_review(pod: &str) -> String {
     format!(r#"{{"request":{{"uid":"","operation":"CREATE","object":{pod}}}}}"#)
 }
 
-fn readmit(json: &str, namespace: &str, catalog: &Catalog) -> impl Iterator<Item = Warning> {
+fn readmit(json: &str, namespace: &str, catalog: &Catalog) -> Changes {
     let pod = serde_json::from_str::<NewPod>(json).ok();
     let changes = pod.map(|pod| pod::admit(&pod, &as_review(json), namespace, catalog));
-    changes.unwrap_or_default().warnings.into_iter()
+    changes.unwrap_or_default()
 }
 
 /// What the webhook would say of this pod, which it has perhaps changed already.
 pub(crate) fn warnings(json: &str, namespace: &str, catalog: &Catalog) -> Vec<String> {
-    Vec::from_iter(readmit(json, namespace, catalog).map(|warning| warning.text))
+    let all = readmit(json, namespace, catalog).warnings.into_iter();
+    all.map(|warning| warning.text).collect()
 }
 
 /// As [`warnings`], less those about a container's own hook, which an [`Audit`] judges.
 pub(crate) fn other_warnings(json: &str, namespace: &str, catalog: &Catalog) -> Vec<String> {
-    let others = readmit(json, namespace, catalog).filter(|warning| !warning.is_about_own_hook);
+    let all = readmit(json, namespace, catalog).warnings.into_iter();
+    let others = all.filter(|warning| !warning.is_about_own_hook);
     others.map(|warning| warning.text).collect()
 }
 
@@ -164,11 +241,17 @@ mod tests {
 
     use super::*;
     use crate::app::fixtures::{catalog, namespace, pod, read, service, with};
-    use crate::app::model::names::DRAIN_ADDED;
+    use crate::app::model::drain::hook::Source;
+    use crate::app::model::names::{ARGO_HASH, DRAIN_ADDED};
 
     fn audit(drain: &str, pod: &Value) -> Audit {
         let web = service("web", &[("balancer", "probe"), ("drain", drain)]);
-        let catalog = catalog(&namespace(&[]), None, &[web]);
+        audit_of(web, Source::placeholder(), pod)
+    }
+
+    fn audit_of(service: Value, source: Source, pod: &Value) -> Audit {
+        let mut catalog = catalog(&namespace(&[]), None, &[service]);
+        catalog.set_hook_source(source);
         Audit::of(&read::<Pod>(pod), &pod.to_string(), &catalog).unwrap()
     }
 
@@ -231,10 +314,66 @@ mod tests {
                 own(json!({"exec": {"command": ["a"]}})),
                 Some(Flaw::Outdated),
             ),
-            ("5s..1m", own(json!({"tcpSocket": {}})), Some(Flaw::OwnHook)),
+            (
+                "5s..1m",
+                own(json!({"tcpSocket": {}})),
+                Some(Flaw::Unwrappable),
+            ),
         ] {
             let found = audit(drain, &pod).drain.map(|short| short.flaw);
             assert_eq!(found, flaw, "{drain} {pod}");
+        }
+    }
+
+    /// The pod as the webhook makes it for `drain: auto`.
+    fn admitted(mut pod: Value, source: Source) -> Value {
+        let mut catalog = catalog(&namespace(&[]), None, &[auto()]);
+        catalog.set_hook_source(source);
+        let patch = readmit(&pod.to_string(), "shop", &catalog).patch;
+        json_patch::patch(&mut pod, &patch).unwrap();
+        pod
+    }
+
+    fn auto() -> Value {
+        service("web", &[("drain", "auto")])
+    }
+
+    fn at(address: &str) -> Source {
+        Source {
+            address: address.parse().ok(),
+            ..Source::placeholder()
+        }
+    }
+
+    #[test]
+    fn a_hook_that_asks_another_address_is_outdated_if_the_present_one_is_known() {
+        let pod = admitted(pod(1), at("10.96.0.1:8081"));
+        let helps = |source| audit_of(auto(), source, &pod).replacing_helps;
+        assert!(helps(at("10.96.0.2:8081")));
+        assert!(!helps(at("10.96.0.1:8081")) && !helps(Source::placeholder()));
+    }
+
+    #[test]
+    fn the_fixed_drain_will_do_while_readygate_cannot_give_the_hook() {
+        let pod = admitted(pod(1), Source::default());
+        assert_eq!(audit_of(auto(), Source::default(), &pod).drain, None);
+        assert!(audit_of(auto(), Source::placeholder(), &pod).replacing_helps);
+    }
+
+    #[test]
+    fn a_hooked_pod_that_an_argo_promotion_selects_has_missed_no_gate() {
+        let hash = json!({ARGO_HASH: "green"});
+        let gated = service("web", &[("balancer", "probe")]);
+        let promoted = with(gated.clone(), json!({"spec": {"selector": hash}}));
+        let green = json!({"metadata": {"labels": hash}, "spec": {"readinessGates": null}});
+        let slept = hooked(&[json!({"sleep": {"seconds": 15}})], "15");
+        for (service, pod, missed) in [
+            (&promoted, slept.clone(), 0),
+            (&promoted, pod(1), 1),
+            (&gated, slept, 1),
+        ] {
+            let found = audit_of(service.clone(), at(""), &with(pod, green.clone()));
+            assert_eq!(found.missed_gates.len(), missed);
         }
     }
 
@@ -258,8 +397,7 @@ mod tests {
                 service("web", &[("balancer", "probe"), ("drain", "5s..60s")]),
                 json!({"spec": {"ports": [{"name": name, "port": 80, "targetPort": 8080}]}}),
             );
-            let catalog = catalog(&namespace(&[]), None, &[web]);
-            let found = Audit::of(&read::<Pod>(&pod), &pod.to_string(), &catalog).unwrap();
+            let found = audit_of(web, Source::placeholder(), &pod);
             assert_eq!(found.replacing_helps, is_short, "{watched} {name}");
             let names_it = |short: Shortfall| short.message.contains("port 8080");
             assert_eq!(found.drain.is_some_and(names_it), is_short);

@@ -24,6 +24,7 @@ pub(crate) use self::service::unprotected_pods;
 pub(crate) use self::unread::admit_unread;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::json::{Text, or_default};
+use crate::app::wire::serving::Serving;
 
 /// More than most take, so that the buffer need not grow.
 const PATCH_BYTES_PER_OPERATION: usize = 128;
@@ -122,11 +123,12 @@ fn decide(route: Route, body: &str, whole: &str, catalog: &Catalog) -> Result<An
                 &*request.operation,
             ) == ("Pod", "", "CREATE");
             let pod = request.object.as_ref().filter(|_| is_creation);
-            answer(
-                &request.uid,
-                pod.map(|pod| pod::admit(pod, whole, &request.namespace, catalog))
-                    .unwrap_or_default(),
-            )
+            let changes = pod.map(|pod| pod::admit(pod, whole, &request.namespace, catalog));
+            let mut changes = changes.unwrap_or_default();
+            if pod.is_some_and(pod::NewPod::is_inquiry) {
+                changes.warn(&Serving::of(catalog).as_warning());
+            }
+            answer(&request.uid, changes)
         }
         Route::Services => {
             let Review { request } = serde_json::from_str::<Review<&RawValue>>(body)?;

@@ -9,6 +9,7 @@ use crate::app::model::group::Membership;
 use crate::app::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT};
 use crate::app::model::settings::annotations::problem;
 use crate::app::model::settings::catalog::Catalog;
+use crate::app::wire::findings;
 use crate::app::wire::json::{Metadata, ReadinessGate, Text, or_default};
 use crate::app::wire::lifecycle::{Handler, Lifecycle};
 
@@ -38,6 +39,13 @@ pub(super) struct Spec<'a> {
 pub(super) struct Container<'a> {
     name: Option<Text<'a>>,
     pub lifecycle: Option<Lifecycle<'a>>,
+}
+
+impl NewPod<'_> {
+    /// It is a command asking how readygate was started.
+    pub fn is_inquiry(&self) -> bool {
+        (self.metadata.as_ref()).is_some_and(|it| it.annotation(findings::ANNOTATION).is_some())
+    }
 }
 
 impl Spec<'_> {

@@ -77,7 +77,7 @@ pub(crate) fn unprotected_pods(service: &Service, index: &Index) -> Option<Strin
         }
         // The index does not know a hook's length, but no pod got more than was asked for until now.
         let is_raised = || (1..drain).contains(&index.catalog.wants(namespace, &pod.labels).drain);
-        let lacks_gate = settings.balancer != Choice::None && pod.missed_gate(name);
+        let lacks_gate = settings.balancer != Choice::None && service.gate_was_missed_by(pod);
         let lacks_drain = drain > 0 && (!pod.hooked || is_raised());
         pods += usize::from(lacks_gate || lacks_drain);
         no_gate |= lacks_gate;

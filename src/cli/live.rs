@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::kubeconfig::Cluster;
 use crate::app::cluster::api::{Api, Error, api_resource};
@@ -20,7 +20,7 @@ use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::service::{Namespace, Service};
 use crate::app::model::settings::catalog::{Catalog, Cloud};
 use crate::app::model::settings::plan::Missing;
-use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, TargetGroupBinding, Wire};
+use crate::app::wire::{AutoModeBinding, NetworkEndpointGroup, Resource, TargetGroupBinding, Wire};
 
 /// kubectl's `-n` and `-A`.
 #[derive(Debug, clap::Args)]
@@ -77,12 +77,42 @@ pub async fn list_if_allowed<W: Wire>(
     api: &Api,
     namespace: Option<&str>,
 ) -> anyhow::Result<Option<Vec<W::Slim>>> {
-    match api.list::<W>(namespace.unwrap_or_default()).await {
+    if_allowed(
+        W::RESOURCE,
+        api.list::<W>(namespace.unwrap_or_default()).await,
+    )
+}
+
+/// As [`list_if_allowed`], for a kind that the model does not have: what `pick` keeps of each object.
+pub async fn pick_if_allowed<T>(
+    api: &Api,
+    kind: Resource,
+    namespace: Option<&str>,
+    pick: impl Fn(Value) -> Option<T>,
+) -> anyhow::Result<Option<Vec<T>>> {
+    let decode = |json: &str| serde_json::from_str(json).map(&pick);
+    let (namespace, labels) = (namespace.unwrap_or_default(), kind.labels.map(Into::into));
+    let found = if_allowed(kind, api.list_with(kind, namespace, labels, decode).await)?;
+    Ok(found.map(|found| found.into_iter().flatten().collect()))
+}
+
+fn if_allowed<T>(kind: Resource, list: Result<Vec<T>, Error>) -> anyhow::Result<Option<Vec<T>>> {
+    match list {
         Ok(objects) => Ok(Some(objects)),
         Err(error) if error.is_not_found() => Ok(Some(Vec::new())),
         Err(error) if is_forbidden(&error) => Ok(None),
-        Err(error) => Err(cause(error).context(format!("cannot list {}", W::RESOURCE.plural))),
+        Err(error) => Err(cause(error).context(format!("cannot list {}", kind.plural))),
     }
+}
+
+/// Of a list that may be absent.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Of a string that may be absent.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 /// The named Namespace, or all of them. A name that is wrong is an error, not an empty report.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::key::{Key, Name};
 use super::labels::Labels;
-use super::names::PROBE_PORTS;
+use super::names::{ARGO_HASH, PROBE_PORTS};
 use super::pod::Pod;
 use super::settings::annotations::{Annotations, problem};
 use super::settings::discovery::Discovered;
@@ -79,6 +79,12 @@ impl Service {
 
     pub fn selects(&self, pod: &Pod) -> bool {
         self.key.namespace == pod.key.namespace && self.selector.selects(&pod.labels)
+    }
+
+    /// Whether a pod that it selects and gates lacks that gate through a fault. After a blue-green
+    /// promotion, Argo Rollouts points it at pods that got its drain and could never get its gate.
+    pub(crate) fn gate_was_missed_by(&self, pod: &Pod) -> bool {
+        pod.missed_gate(&self.key.name) && !(pod.hooked && self.selector.get(ARGO_HASH).is_some())
     }
 
     /// The pod's address in the Service's first IP family.

@@ -12,6 +12,7 @@ mod own;
 mod pod;
 pub(crate) mod record;
 mod service;
+pub(crate) mod serving;
 pub mod slice;
 pub(crate) mod stateful_set;
 

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::report::Check;
 use crate::app::cli::live;
-use crate::app::cli::survey::{Survey, inquiry};
+use crate::app::cli::survey::{Survey, inquiry, serving};
 use crate::app::cluster::api::Api;
-use crate::app::model::key::Name;
 use crate::app::model::pod::Pod;
 use crate::app::wire::Wire;
 use crate::app::wire::findings::ANNOTATION;
@@ -21,25 +19,7 @@ const POLL: Duration = Duration::from_millis(250);
 const RESTORE_THE_WAY: &str = "see that readygate's pods are Ready, and that no firewall or NetworkPolicy keeps the API server from their webhook port, 8443 by default; the API server's log has \"failed calling webhook\" and the cause";
 const READ_THE_LOGS: &str = "see that readygate's pods run, and read their logs; meanwhile no gate opens, and no pool follows its pods";
 
-/// `enabled` and `required` have a webhook each, so this is one namespace with each label.
-fn namespaces_to_probe(survey: &Survey) -> Vec<Name> {
-    let catalog = &survey.index.catalog;
-    let names = catalog.namespaces().map(|namespace| &namespace.key.name);
-    let (strict, lenient): (Vec<_>, Vec<_>) = names
-        .filter(|name| catalog.is_enabled(name))
-        .partition(|name| survey.required.contains(name));
-    // One that is being deleted takes no pod, and soon has no Service either.
-    let first = |names: Vec<&Name>| {
-        let rank = |name: &&Name| (catalog.services_in(name).next().is_none(), (*name).clone());
-        names.into_iter().min_by_key(rank).cloned()
-    };
-    [lenient, strict].into_iter().filter_map(first).collect()
-}
-
 /// Creates a pod in a dry run, with an annotation that the webhook warns of.
-///
-/// The pod has no image. So the API server refuses it right after the mutating webhooks, and no quota
-/// or policy has a say.
 pub async fn webhook(api: &Api, survey: &Survey) -> Check {
     let mut check = Check::new("webhook", "the API server reaches the webhook");
     if (survey.installed.as_ref()).is_some_and(|installed| installed.webhook.is_none()) {
@@ -47,15 +27,11 @@ pub async fn webhook(api: &Api, survey: &Survey) -> Check {
         check.fail("there is no MutatingWebhookConfiguration readygate", advice);
         return check;
     }
-    let namespaces = namespaces_to_probe(survey);
+    let namespaces = serving::namespaces_to_probe(&survey.index.catalog, &survey.required);
     if namespaces.is_empty() {
         check.skip("the webhook is called only for a namespace that is enabled");
     }
-    let pod = json!({
-        "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": "readygate-check", "annotations": {ANNOTATION: ""}},
-        "spec": {"containers": [{"name": "check"}]},
-    });
+    let pod = serving::probe();
     for namespace in &namespaces {
         let trial = match api.try_create(Pod::RESOURCE, namespace, &pod).await {
             Ok(trial) => trial,

@@ -1,8 +1,11 @@
 //! `readygate check`.
 
 mod install;
+mod nodes;
 mod pods;
+mod policy;
 mod report;
+mod routes;
 mod services;
 
 use anyhow::ensure;
@@ -31,15 +34,23 @@ impl Args {
         survey.inquire(&api, None).await;
         let leader = install::leader(&api, &survey).await;
         let (scope, services) = (namespace.as_deref(), survey.services());
+        let mut of_services = services::settings(&survey, &services);
+        of_services.push(routes::check(&api, &services, scope).await?);
+        let mut of_pods = pods::checks(&survey, now);
+        // A webhook that is required and does not answer would pass for a policy.
+        if webhook.result != Grade::Failed {
+            of_pods.push(policy::check(&api, &survey.index.catalog, scope).await?);
+        }
         let report = Checklist::new([
             ("readygate", vec![webhook, leader]),
             (
                 "namespaces",
                 services::namespaces(&survey, &services, scope),
             ),
-            ("services", services::settings(&survey, &services)),
+            ("services", of_services),
             ("balancers", services::balancers(&survey, &services, scope)),
-            ("pods", pods::checks(&survey, now)),
+            ("pods", of_pods),
+            ("nodes", nodes::checks(&api, &survey, scope).await?),
         ]);
         self.output.print(&report, Checklist::text)?;
         let failed = report.count(Grade::Failed);

@@ -6,10 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::report::Check;
-use crate::app::admission::audit::Flaw;
+use crate::app::admission::audit::{self, Flaw};
 use crate::app::cli::output::count;
 use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::{LivePod, Workload};
+use crate::app::cli::survey::serving::UNTOLD;
 use crate::app::clock;
 use crate::app::model::gate;
 
@@ -19,6 +20,10 @@ const LONG_WAIT: Duration = Duration::from_secs(60);
 pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
     let mut gates = Check::new("gates", "every pod has its gate");
     let mut drains = Check::new("drains", "every pod has the drain that is asked for");
+    let mut hooks = Check::new(
+        "hook",
+        "every pod that is to have readygate-hook can get it",
+    );
     let mut settings = Check::new(
         "pod-settings",
         "the webhook has no other warning about a pod",
@@ -45,7 +50,11 @@ pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
     }
     for (workload, pods) in workloads {
         let namespace = &workload.key.namespace;
-        let protect = format!("readygate protect -n {namespace}");
+        let replace = match &*workload.kind {
+            "Deployment" => format!("readygate protect -n {namespace}"),
+            "Job" => "let the Job finish; the next one's pods get it".into(),
+            _ => workload.restart_command(&pods),
+        };
         let some = |number| format!("{workload}, {number} of {}", count(pods.len(), "pod"));
         for live in &pods {
             if !live.pod.gates.is_empty() {
@@ -57,21 +66,43 @@ pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
                 drains.looked();
                 settings.looked();
             }
+            match live.pod.hook_range {
+                Some(_) if survey.is_untold => hooks.skip(UNTOLD),
+                Some(_) => hooks.looked(),
+                None => {}
+            }
+        }
+        let stuck = pods
+            .iter()
+            .filter_map(|live| live.delivery.failure.as_ref());
+        for (failure, number) in tally(stuck) {
+            hooks.fail(
+                format!("{}: {failure}", some(number)),
+                "let this namespace's pods pull and run that image, or give readygate another --hook-image; then delete the stuck pods",
+            );
         }
         for (gate, number) in tally(pods.iter().flat_map(|live| &live.audit.missed_gates)) {
             gates.fail(
                 format!("{}: created without {gate}", some(number)),
-                &protect,
+                &replace,
             );
         }
         let shortfalls = pods.iter().filter_map(|live| live.audit.drain.as_ref());
         for ((flaw, message), number) in tally(shortfalls.map(|one| (one.flaw, &one.message))) {
             let message = format!("{}: {message}", some(number));
             match flaw {
-                Flaw::NoHook | Flaw::Outdated => drains.fail(message, &protect),
+                Flaw::NoHook | Flaw::Outdated => drains.fail(message, &replace),
                 Flaw::OwnLimit => drains.fail(
                     message,
                     "remove that setting from the pod template, or make it as long as the drain",
+                ),
+                Flaw::Unwrappable => drains.warn(
+                    message,
+                    "make that hook an exec, a sleep, or a plain httpGet with no host, which readygate runs after the drain",
+                ),
+                Flaw::OwnHook if pods.iter().any(|live| live.audit.asks_for_hook) => drains.warn(
+                    message,
+                    "remove what keeps readygate-hook out, which the warning about the pod names, or see that its own hook lasts as long as the drain",
                 ),
                 Flaw::OwnHook => drains.warn(
                     message,
@@ -98,14 +129,18 @@ pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
                     "{}: {gate} opened as {reason}, without the balancer's word",
                     some(number)
                 ),
-                "kubectl get pod -o yaml says why; mend that before the next rollout",
+                "kubectl get pod -o yaml says why; mend that, and the next rollout's pods wait for the balancer",
             );
         }
         for (warning, number) in tally(pods.iter().flat_map(|live| &live.warnings)) {
-            settings.warn(
-                format!("{}: {warning}", some(number)),
-                "correct the pod template",
-            );
+            let message = format!("{}: {warning}", some(number));
+            match audit::can_give_hook(&survey.index.catalog) {
+                false if warning.contains("--hook-") => hooks.fail(
+                    message,
+                    "apply readygate's manifests or chart again; outside the cluster, give it --hook-addr and --hook-image",
+                ),
+                _ => settings.warn(message, "correct the pod template"),
+            }
         }
         for ((gate, reason), number) in tally(pods.iter().flat_map(|live| long_waits(live, now))) {
             waits.warn(
@@ -113,11 +148,11 @@ pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
                     "{}: held for over a minute by {gate}, as {reason}",
                     some(number)
                 ),
-                format!("readygate status -n {namespace}"),
+                format!("readygate status -n {namespace} says what it waits for; mend that"),
             );
         }
     }
-    vec![gates, drains, settings, waits, strays]
+    vec![gates, drains, hooks, settings, waits, strays]
 }
 
 fn is_exempt_but_wanted(live: &LivePod, survey: &Survey) -> bool {

@@ -1,9 +1,14 @@
 //! The checks of Namespaces, Services, Balancers and pools.
 
+use std::collections::BTreeSet;
+
 use super::report::Check;
 use crate::app::cli::summary::why_disabled;
 use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::service::{LiveService, pool_trouble};
+use crate::app::cli::survey::serving::UNTOLD;
+use crate::app::install::NAME;
+use crate::app::model::key::Key;
 use crate::app::model::names::INJECT;
 use crate::app::model::settings::plan::{Missing, namespace_problems};
 use crate::app::wire::findings::{Pool, PoolState};
@@ -14,11 +19,16 @@ fn label(namespace: &str, value: &str) -> String {
     format!("kubectl label namespace {namespace} {INJECT}={value} --overwrite")
 }
 
+fn set_auto(Key { namespace, name }: &Key) -> String {
+    format!("kubectl annotate service -n {namespace} {name} readygate.io/drain=auto --overwrite")
+}
+
 /// How to get the webhook called for the pods of a namespace.
 fn enable(survey: &Survey, namespace: &str) -> String {
-    match survey.index.catalog.namespace(namespace) {
-        Some(known) if known.enabled => "run the workloads in another namespace".into(),
-        _ => label(namespace, "enabled"),
+    let home = survey.installed.as_ref().map_or(NAME, |it| &it.home);
+    match [home, "kube-system"].contains(&namespace) {
+        true => "run the workloads in another namespace".into(),
+        false => label(namespace, "enabled"),
     }
 }
 
@@ -109,7 +119,15 @@ pub fn settings(survey: &Survey, services: &[LiveService]) -> Vec<Check> {
         if live.asks_for_nothing() {
             asks.warn(
                 format!("Service {key} asks for nothing, so its rollouts can lose requests"),
-                "annotate the Service readygate.io/balancer=probe, or with a Balancer's name; none says that it needs nothing",
+                format!("{}; none says that it needs nothing", set_auto(key)),
+            );
+        }
+        let skipped = live.skipped_pods(&survey.index.catalog).into_iter();
+        let skipped = skipped.filter_map(|pod| Some(&survey.pods.get(&pod.key)?.workload));
+        for workload in BTreeSet::from_iter(skipped) {
+            asks.warn(
+                format!("{workload} has only the headless Service {}, which a default skips, so it gets no drain", key.name),
+                format!("{}; none says that it needs nothing", set_auto(key)),
             );
         }
         if live.summary.changes_pods() {
@@ -140,10 +158,12 @@ pub fn settings(survey: &Survey, services: &[LiveService]) -> Vec<Check> {
     }
     if any_asks {
         asks.looked();
+    } else if survey.is_untold {
+        asks.skip(UNTOLD);
     } else if asks.findings.is_empty() {
         asks.warn(
             "no Service of an enabled namespace asks for anything, so nothing is protected",
-            "annotate a Service readygate.io/balancer=probe, or with a Balancer's name",
+            "annotate a Service or its Namespace readygate.io/drain=auto",
         );
     }
     vec![valid, asks, early]

@@ -10,6 +10,7 @@ use crate::app::cli::summary::Summary;
 use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::{Hold, LivePod};
 use crate::app::cli::survey::service::{LiveService, pool_trouble};
+use crate::app::cli::survey::serving::UNTOLD;
 use crate::app::clock;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::{Gate, Pod};
@@ -64,6 +65,8 @@ pub struct PodState {
     pub missed_gates: Vec<String>,
     pub missed_drain: bool,
     pub drain_problem: Option<DrainProblem>,
+    /// Why `readygate-hook` keeps it from starting.
+    pub hook_problem: Option<String>,
     /// While it terminates.
     pub held_by: Option<Hold>,
     /// `protect` has taken it from its ReplicaSet.
@@ -132,7 +135,7 @@ impl Overview {
 }
 
 fn warnings(survey: &Survey, now: Timestamp) -> Vec<String> {
-    let mut warnings = BTreeSet::new();
+    let mut warnings = BTreeSet::from_iter(survey.is_untold.then(|| UNTOLD.to_owned()));
     for namespace in survey.index.catalog.namespaces() {
         let problems = namespace.annotations.problems.iter();
         warnings.extend(problems.map(|problem| format!("Namespace {}: {problem}", namespace.key)));
@@ -201,6 +204,7 @@ impl PodState {
             missed_gates: audit.missed_gates.clone(),
             missed_drain: audit.drain.is_some(),
             drain_problem: audit.drain.as_ref().map(DrainProblem::of),
+            hook_problem: live.delivery.failure.clone(),
             held_by: live.hold.clone(),
             being_replaced: live.is_stray(),
         }
@@ -209,6 +213,7 @@ impl PodState {
     fn matters(&self) -> bool {
         !(self.services.is_empty() && self.gates.is_empty() && self.missed_gates.is_empty())
             || self.missed_drain
+            || self.hook_problem.is_some()
             || self.being_replaced
     }
 }
@@ -219,7 +224,7 @@ impl DrainProblem {
             reason: match shortfall.flaw {
                 Flaw::NoHook => "MissedDrain",
                 Flaw::Outdated | Flaw::OwnLimit => "ShortDrain",
-                Flaw::OwnHook => "OwnHook",
+                Flaw::OwnHook | Flaw::Unwrappable => "OwnHook",
             },
             message: shortfall.message.clone(),
             replacing_helps: shortfall.is_mended_by_replacing(),

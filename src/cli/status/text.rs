@@ -102,6 +102,9 @@ fn pod_rows(pod: &PodState) -> Vec<Vec<String>> {
         return vec![row("", ["Leaving", "BeingReplaced", "", message])];
     }
     let mut rows: Vec<Vec<String>> = Vec::new();
+    if let Some(problem) = &pod.hook_problem {
+        rows.push(row("", ["Stuck", "HookFailed", "", problem]));
+    }
     for gate in &pod.gates {
         let waited = gate.waiting_seconds.map(Duration::from_secs);
         let message = match waited {

@@ -1,9 +1,11 @@
 //! One look at a namespace or the cluster, from which `status`, `check` and `protect` work.
 
+pub mod hook;
 pub mod inquiry;
 pub mod install;
 pub mod pod;
 pub mod service;
+pub mod serving;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -41,6 +43,8 @@ pub struct Survey {
     pub index: Index,
     /// What may seem to be missing only because the user may not read it.
     pub unread: Vec<Missing>,
+    /// No replica said how it was started, so the catalog has no default drain and no true hook address.
+    pub is_untold: bool,
     pub pods: BTreeMap<Key, LivePod>,
     /// Whether the index has the early endpoints.
     pub has_slices: bool,
@@ -67,7 +71,8 @@ impl Survey {
     pub async fn take(api: &Api, namespace: Option<&str>) -> anyhow::Result<Self> {
         let installed = Installed::read(api).await.ok();
         let home = installed.as_ref().map_or(NAME, |installed| &installed.home);
-        let (index, unread) = live::catalog(api, home, namespace).await?;
+        let (mut index, unread) = live::catalog(api, home, namespace).await?;
+        let is_untold = !serving::learn(api, &mut index.catalog).await;
         let mut required = live::required_namespaces(api, namespace).await?;
         required.retain(|name| index.catalog.is_enabled(name));
         let mut survey = Self {
@@ -75,6 +80,7 @@ impl Survey {
             required,
             index,
             unread,
+            is_untold,
             ..Self::default()
         };
         for pod in list_pods(api, &survey.index, namespace, None).await? {

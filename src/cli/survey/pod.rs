@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::hook::Delivery;
 use crate::app::admission::audit::{self, Audit};
 use crate::app::clock;
 use crate::app::model::drain::Drain;
@@ -31,6 +32,7 @@ pub struct LivePod {
     pub audit: Audit,
     /// What the webhook says of its labels and annotations.
     pub warnings: Vec<String>,
+    pub delivery: Delivery,
     pub mark: Option<Mark>,
     pub hold: Option<Hold>,
 }
@@ -82,6 +84,7 @@ impl LivePod {
             controller: owner.map(|owner| (*owner.name).into()),
             audit: Audit::of(&pod, json, catalog)?,
             warnings: audit::other_warnings(json, namespace, catalog),
+            delivery: Delivery::of(json)?,
             mark,
             hold: (pod.terminating).then(|| Hold::of(pod.drain.as_deref(), now)),
             pod: Arc::new(pod),
@@ -121,6 +124,23 @@ impl Workload {
         Self {
             key: pod.key.sibling(name),
             kind: kind.into(),
+        }
+    }
+}
+
+impl Workload {
+    /// The command for an ordinary restart of these pods.
+    pub fn restart_command(&self, pods: &[&LivePod]) -> String {
+        let Key { namespace, name } = &self.key;
+        let names = Vec::from_iter(pods.iter().map(|live| &*live.pod.key.name)).join(" ");
+        match &*self.kind {
+            kind @ ("Deployment" | "StatefulSet" | "DaemonSet") => {
+                let kind = kind.to_ascii_lowercase();
+                format!("kubectl rollout restart -n {namespace} {kind}/{name}")
+            }
+            "Rollout" => format!("kubectl argo rollouts restart -n {namespace} {name}"),
+            "Pod" => format!("kubectl delete pod -n {namespace} {names}, and create it again"),
+            _ => format!("kubectl delete pod -n {namespace} {names}"),
         }
     }
 }

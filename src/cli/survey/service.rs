@@ -11,6 +11,8 @@ use crate::app::model::early;
 use crate::app::model::key::Name;
 use crate::app::model::pod::Pod;
 use crate::app::model::service::Service;
+use crate::app::model::settings::annotations::Choice;
+use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::Plan;
 use crate::app::wire::findings::{Findings, Pool, PoolState};
 
@@ -24,6 +26,8 @@ pub struct LiveService<'a> {
     pub findings: Findings,
     /// The user's rights hide what its settings refer to, and no replica said.
     pub is_in_doubt: bool,
+    /// No replica said whether there is a default drain, and its pods look as if there were.
+    may_take_default: bool,
     /// Its pods, or those of its early endpoints' source, but for the terminating and finished ones.
     pub running: Vec<&'a Pod>,
     /// `None` unless it has early endpoints that the user may read.
@@ -54,13 +58,15 @@ impl<'a> LiveService<'a> {
         let endpoints = (index.slices_of(&service.key)).flat_map(|slice| &slice.endpoints);
         let ready = endpoints.filter(|endpoint| endpoint.ready && !endpoint.terminating);
         let pods = index.selected(source.unwrap_or(service));
+        let running = Vec::from_iter(pods.filter(|pod| !pod.is_leaving()));
         Self {
             summary: Summary::of(&plan),
             is_enabled: catalog.is_enabled(&service.key.namespace),
             answer: answer.map(|answer| answer.map(|findings| &*findings.pools)),
             findings,
             is_in_doubt: doubt.is_some(),
-            running: pods.filter(|pod| !pod.is_leaving()).collect(),
+            may_take_default: survey.is_untold && running.iter().any(|pod| pod.hooked),
+            running,
             early: source
                 .filter(|_| survey.has_slices)
                 .map(|source| EarlyEndpoints {
@@ -77,9 +83,40 @@ impl<'a> LiveService<'a> {
         let service = &self.plan.service;
         self.is_enabled
             && !self.summary.asks_for_something()
-            && service.annotations.balancer.is_none()
+            && !self.may_take_default
+            && !self.opts_out()
             && !service.selector.is_empty()
             && !service.headless
+    }
+
+    fn opts_out(&self) -> bool {
+        let written = &self.plan.service.annotations;
+        written.balancer.is_some() || written.drain.is_some()
+    }
+
+    /// The pods that a default would protect if it were not headless, and that no other Service does.
+    pub fn skipped_pods(&self, catalog: &Catalog) -> Vec<&'a Pod> {
+        let service = &self.plan.service;
+        if !self.is_enabled || !service.headless || self.opts_out() {
+            return Vec::new();
+        }
+        let usual = catalog.settings(&Service {
+            headless: false,
+            publishes_unready: false,
+            old_tolerance: None,
+            ..(**service).clone()
+        });
+        let has_default = usual.balancer != Choice::None || usual.drain.seconds() > 0;
+        let is_skipped = |pod: &&Pod| {
+            let mut all = catalog.selecting(&pod.key.namespace, &pod.labels);
+            let is_bare = |one: &Arc<Service>| {
+                one.headless
+                    && one.annotations.balancer.is_none()
+                    && one.annotations.drain.is_none()
+            };
+            has_default && !pod.exempt && all.all(is_bare)
+        };
+        self.running.iter().copied().filter(is_skipped).collect()
     }
 
     /// A sentence if it asks for a gate or a drain where the webhook is not called.

@@ -54,7 +54,7 @@ impl Services {
 
     /// Counts a pod that a Service selects in (`+1`) or out (`-1`).
     pub fn count(&mut self, service: &Key, pod: &Pod, step: isize) {
-        if pod.missed_gate(&service.name)
+        if (self.get(service)).is_some_and(|it| it.plan.service.gate_was_missed_by(pod))
             && let Some(count) = self.missed.get_mut(service)
         {
             *count = count.saturating_add_signed(step);
@@ -81,7 +81,7 @@ impl Services {
         if enabled && plan.judge != Judge::Nobody {
             let missed = index
                 .selected(service)
-                .filter(|pod| pod.missed_gate(&key.name));
+                .filter(|pod| service.gate_was_missed_by(pod));
             self.missed.insert(key.clone(), missed.count());
         }
 

@@ -93,6 +93,24 @@ fn the_count_of_pods_that_missed_their_gate_follows_pods_and_services() {
 }
 
 #[test]
+fn a_hooked_pod_that_an_argo_promotion_selects_is_not_counted_as_missed() {
+    let hash = json!({crate::app::model::names::ARGO_HASH: "green"});
+    let green = json!({"metadata": {"labels": hash}, "spec": {"readinessGates": null}});
+    let slept = json!([{"name": "app", "lifecycle": {"preStop": {"sleep": {"seconds": 15}}}}]);
+    let bare = |number| with(pod(number), green.clone());
+    let hooked = |number| with(bare(number), json!({"spec": {"containers": slept}}));
+    let mut rig = Rig::new(&balancer(), &[hooked(1), bare(2)]);
+    let missed = |rig: &Rig| rig.engine.census(at(0)).missed[0].2;
+    assert_eq!(missed(&rig), 2);
+    let web = service("web", &[("balancer", "edge")]);
+    let promoted = read::<Service>(&with(web, json!({"spec": {"selector": hash}})));
+    rig.change(Change::Service(key("web"), Some(promoted)));
+    assert_eq!(missed(&rig), 1);
+    rig.pod(&hooked(3));
+    assert_eq!(missed(&rig), 1);
+}
+
+#[test]
 fn a_group_is_warned_only_of_a_stateful_set_that_withholds_its_pods() {
     use crate::app::api::group::ReadinessGroup;
     use crate::app::model::group::Startup;
