@@ -2,6 +2,7 @@
 //! the families that name users' objects are capped.
 
 mod by_service;
+mod drains;
 
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
@@ -28,6 +29,8 @@ const MAX_MISSED_SERIES: usize = 100;
 const MAX_POOL_SERIES: usize = 100;
 /// No namespace, Service or Balancer can have this name.
 const OTHERS: &str = "_other";
+/// The `service` of pods that wait for their group. No Service can have this name.
+const GROUP: &str = "_group";
 /// The reasons for which a gate opens with a Warning Event.
 const GIVE_UP_REASONS: [&str; 2] = ["Released", "TimedOut"];
 
@@ -59,6 +62,7 @@ pub struct Metrics {
     leader: Gauge,
     stale_watches: Family<Labels<1>, Gauge>,
     by_service: by_service::ByService,
+    drains: drains::Drains,
     /// Keeps a scrape from seeing a census half replaced.
     census: Mutex<()>,
 }
@@ -82,6 +86,7 @@ impl Default for Metrics {
             leader: Gauge::default(),
             stale_watches: Family::default(),
             by_service: by_service::ByService::default(),
+            drains: drains::Drains::default(),
             census: Mutex::default(),
         };
         metrics.register();
@@ -100,6 +105,7 @@ impl Metrics {
     fn register(&mut self) {
         let registry = &mut self.registry;
         self.by_service.register(registry);
+        self.drains.register(registry);
         registry.register(
             "build",
             "The running version",
@@ -207,8 +213,12 @@ impl Metrics {
 
     /// Counts what an Event that is being recorded tells.
     pub(crate) fn announced(&self, event: &Event) {
-        if event.reason == DRAIN_TOO_SHORT && event.kind.kind == "Pod" {
-            self.drains_too_short.inc();
+        match (event.reason, event.kind.kind) {
+            (DRAIN_TOO_SHORT, "Pod") => drop(self.drains_too_short.inc()),
+            (DRAIN_TOO_SHORT, _) => {
+                self.warned(&event.key.namespace, Some(&event.key.name), DRAIN_TOO_SHORT)
+            }
+            _ => {}
         }
     }
 

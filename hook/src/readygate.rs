@@ -76,6 +76,7 @@ impl Readygate {
         };
         let grace = numbers("grace-seconds").pop().map(Duration::from_secs);
         let probes = numbers("probe-bytes");
+        let is_last = response.headers().contains_key("last-pod");
         let body = response.body_mut().with_config().limit(64);
         let word = match body.read_to_string()?.trim() {
             "released" => Word::Released,
@@ -87,6 +88,7 @@ impl Readygate {
             word,
             grace,
             probes,
+            is_last,
         })
     }
 

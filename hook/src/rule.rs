@@ -43,6 +43,8 @@ pub struct Answer {
     pub grace: Option<Duration>,
     /// The size of each request with which the kubelet probes the pod.
     pub probes: Vec<u64>,
+    /// No other pod will take its traffic, so to wait for that to move would only put off the next pod.
+    pub is_last: bool,
 }
 
 /// How much of the pod's traffic a look has shown.
@@ -133,6 +135,7 @@ pub struct Drain {
     min: Duration,
     max: Duration,
     heard: Heard,
+    is_last: bool,
     /// When readygate first and last said that the pod is running.
     running: Option<(Duration, Duration)>,
     stage: Stage,
@@ -147,6 +150,7 @@ impl Drain {
             min,
             max,
             heard: Heard::Nothing(now),
+            is_last: false,
             running: None,
             stage: Stage::Serving,
             arrivals: Arrivals::since(now),
@@ -165,6 +169,9 @@ impl Drain {
             (Word::Released, _) => self.heard = Heard::Released(now),
             (Word::Held, _) => self.heard = Heard::Held(now),
             (Word::Running, _) => self.running = Some((self.running.map_or(now, |it| it.0), now)),
+        }
+        if answer.word != Word::Unsure {
+            self.is_last = answer.is_last;
         }
         // The kubelet kills a hook when the grace period ends, so it has to end before that to be heard of.
         if let Some(grace) = answer.grace {
@@ -193,12 +200,13 @@ impl Drain {
 
     fn has_passed_every_step(&mut self, now: Duration, sight: Sight) -> bool {
         let (Heard::Nothing(let_go) | Heard::Held(let_go) | Heard::Released(let_go)) = self.heard;
-        let has_slept = now >= let_go + SLEEP;
+        let is_given_up = self.is_last && now >= SLEEP;
+        let has_slept = is_given_up || now >= let_go + SLEEP;
         let is_released = has_slept || matches!(self.heard, Heard::Released(_));
         let may_be_in_use = sight != Sight::Whole || self.connections.any_in_use();
         if now < self.min
             || !is_released
-            || !self.arrivals.have_stopped(now)
+            || !(is_given_up || self.arrivals.have_stopped(now))
             || may_be_in_use && !has_slept
         {
             self.stage = Stage::Serving;

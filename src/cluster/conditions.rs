@@ -54,20 +54,24 @@ pub fn patch(pod: &Pod, decisions: &[(Name, Decision)], now: Timestamp) -> Value
     json!({"metadata": metadata, "status": {"conditions": decisions.iter().map(condition).collect::<Vec<_>>()}})
 }
 
-/// As [`patch`], for a terminating pod. A stale cache must not take back what let its hook end.
+/// As [`patch`], for a terminating pod. A stale cache must not take back a release.
 pub(crate) fn departure_patch(pod: &Pod, status: &departure::Status, now: Timestamp) -> Value {
     let mut metadata = json!({"uid": pod.uid});
     if !status.is_deregistered() {
         metadata["resourceVersion"] = pod.version.to_string().into();
     }
-    let condition = json!({
-        "type": names::DEREGISTERED,
-        "status": if status.is_deregistered() { "True" } else { "False" },
-        "reason": status.reason.as_str(),
-        "message": status.message,
-        "lastTransitionTime": in_seconds(now),
-    });
-    json!({"metadata": metadata, "status": {"conditions": [condition]}})
+    let condition = |name: &str, holds: bool| {
+        let status = if holds { "True" } else { "False" };
+        json!({"type": name, "status": status, "lastTransitionTime": in_seconds(now)})
+    };
+    let mut release = condition(names::DEREGISTERED, status.is_deregistered());
+    (release["reason"], release["message"]) =
+        (status.reason.as_str().into(), (*status.message).into());
+    let before = pod.drain.as_ref().and_then(|drain| drain.status());
+    let is_news = status.is_last != before.is_some_and(|before| before.is_last);
+    let last_pod = is_news.then(|| condition(names::LAST_POD, status.is_last));
+    let conditions = Vec::from_iter([release].into_iter().chain(last_pod));
+    json!({"metadata": metadata, "status": {"conditions": conditions}})
 }
 
 pub async fn write(api: &Api, pod: &Pod, decisions: &[(Name, Decision)]) -> Result<Stored, Error> {

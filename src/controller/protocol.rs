@@ -9,6 +9,7 @@ use crate::app::api::balancer::BalancerStatus;
 use crate::app::api::group::ReadinessGroup;
 use crate::app::index::Change;
 use crate::app::model::drain::departure;
+use crate::app::model::drain::stand_in::StandIn;
 use crate::app::model::early::Edit;
 use crate::app::model::gate::Decision;
 use crate::app::model::group::Startup;
@@ -46,6 +47,8 @@ pub(crate) enum Command {
     /// Call the API server. Answered by [`Reply::Done`].
     Call(Subject, Request),
     Announce(Event),
+    /// A pod of these Services has had a fixed drain of this length.
+    Slept(Vec<Key>, Duration),
     /// Keep track of a Balancer's instances, in place of any earlier spec's; with `None`, stop.
     Connect(Name, Option<Arc<Balancer>>),
     /// Start a poll or change it; with `None`, stop it. Answered by [`Reply::Report`]s.
@@ -80,6 +83,7 @@ pub(crate) enum Write {
     Gates(Arc<Pod>, Vec<(Name, Decision)>),
     /// A terminating pod's `readygate.io/deregistered`.
     Departure(Arc<Pod>, departure::Status),
+    StandIn(Arc<Pod>, StandIn),
     Record {
         id: PoolId,
         contents: Arc<Contents>,

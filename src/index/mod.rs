@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use self::change::Change;
 use self::pods::Pods;
 use crate::app::api::group::ReadinessGroup;
+use crate::app::model::drain::successor::Successor;
 use crate::app::model::early::Slice;
 use crate::app::model::key::{Key, Name};
 pub use crate::app::model::links::Links;
@@ -40,8 +41,10 @@ pub struct Index {
     members: BTreeMap<Key, BTreeSet<Name>>,
     groups: BTreeMap<Key, Arc<ReadinessGroup>>,
     slices: HashMap<Key, Arc<Slice>>,
-    /// Slices' names by their Service.
+    /// The names of early endpoints' slices, by their Service.
     sliced: Links<Key, Name>,
+    /// The names of stand-ins, by their pod.
+    stand_ins: Links<Key, Name>,
 }
 
 impl Index {
@@ -98,14 +101,21 @@ impl Index {
 
     fn set_slice(&mut self, key: Key, new: Option<Arc<Slice>>) {
         if let Some(old) = self.slices.remove(&key) {
-            self.sliced
-                .remove(&key.sibling(old.service.clone()), &key.name);
+            let (links, owner) = self.links_of(&old);
+            links.remove(&owner, &key.name);
         }
         if let Some(slice) = new {
             self.seen.slices = self.seen.slices.max(slice.version);
-            self.sliced
-                .add(key.sibling(slice.service.clone()), key.name.clone());
+            let (links, owner) = self.links_of(&slice);
+            links.add(owner, key.name.clone());
             self.slices.insert(key, slice);
+        }
+    }
+
+    fn links_of(&mut self, slice: &Slice) -> (&mut Links<Key, Name>, Key) {
+        match &slice.stands_in_for {
+            Some(pod) => (&mut self.stand_ins, slice.key.sibling(pod.clone())),
+            None => (&mut self.sliced, slice.key.sibling(slice.service.clone())),
         }
     }
 
@@ -148,6 +158,11 @@ impl Index {
         pod.node
             .as_deref()
             .is_some_and(|name| self.node(name).is_none_or(|node| node.not_ready))
+    }
+
+    /// Whether `successor` can arrive while the terminating `pod` still runs.
+    pub(crate) fn is_coming(&self, successor: Successor, pod: &Pod) -> bool {
+        successor.is_coming(pod.node.as_deref().and_then(|name| self.node(name)))
     }
 
     pub(crate) fn serves(&self, service: &Service, pod: &Pod) -> bool {
@@ -200,6 +215,16 @@ impl Index {
 
     pub fn sliced_services(&self) -> impl Iterator<Item = &Key> {
         self.sliced.keys()
+    }
+
+    pub fn stand_ins_of<'a>(&'a self, pod: &'a Key) -> impl Iterator<Item = &'a Arc<Slice>> {
+        let names = self.stand_ins.get(pod);
+        names.filter_map(|name| self.slices.get(&pod.sibling(name.clone())))
+    }
+
+    /// Some of them may be gone.
+    pub fn pods_with_stand_ins(&self) -> impl Iterator<Item = &Key> {
+        self.stand_ins.keys()
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Slice {
     pub endpoints: Vec<Endpoint>,
 }
 
-mirror!(Slice, own::Slice: key, version, service, owner, shape, endpoints;; source: None);
+mirror!(Slice, own::Slice: key, version, service, owner, shape, endpoints;; source: None, stands_in_for: None);
 decode_as!(Slice, own::Slice);
 
 #[derive(Clone, Debug, PartialEq)]

@@ -170,6 +170,7 @@ impl Engine {
                     if_ordered: set.filter(|_| event.reason == "GroupCannotComplete"),
                     ..event.convert()
                 })),
+                Command::Slept(..) => None,
                 Command::Connect(name, balancer) => Some(Action::Connect(name, balancer)),
                 Command::Poll(id, spec) => {
                     let demand = spec.map(|spec| spec.demand);
@@ -257,7 +258,7 @@ impl Write {
             Request::Write(write) => write,
         };
         Some(match write {
-            Departure(..) => return None,
+            Departure(..) | StandIn(..) => return None,
             Gates(pod, decisions) => Self::Gates(pod.convert(), decisions),
             Record {
                 id,

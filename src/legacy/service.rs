@@ -135,6 +135,7 @@ impl Convert<written::Annotations> for Annotations {
             settle: old.settle,
             timeout: old.timeout,
             drain: old.drain.map(DrainSetting::sleep_for),
+            node_settle: None,
             probe_path,
             probe_ports,
             targets_of: old.targets_of,

@@ -8,15 +8,13 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::{Labels, Metrics, OTHERS, count};
+use super::{GROUP, Labels, Metrics, OTHERS, count};
 use crate::app::model::pool::census::{Targets, Waiting};
 
 /// How many Services with waiting pods are named. The rest are summed under [`OTHERS`].
 const MAX_SERVICES: usize = 100;
 /// How many pairs of a Service and a pool are named. The rest are summed under [`OTHERS`].
 const MAX_POOLS: usize = 200;
-/// The `service` of pods that wait for their group. No Service can have this name.
-const GROUP: &str = "_group";
 
 #[derive(Debug, Default)]
 pub(super) struct ByService {

@@ -19,6 +19,10 @@ pub(crate) const PROBE_PORTS: &str = "readygate.io/probe-ports";
 pub(crate) const HOOK: &str = "readygate.io/hook";
 /// The condition that is true once a terminating pod with the hook may stop.
 pub(crate) const DEREGISTERED: &str = "readygate.io/deregistered";
+/// The condition that is true if such a pod is released although no other serves.
+pub(crate) const LAST_POD: &str = "readygate.io/last-pod";
+/// The reason of the Event for a drain that did better than a sleep.
+pub(crate) const REQUESTS_SAVED: &str = "RequestsSaved";
 /// The reason of the Event for a drain that ran out.
 pub(crate) const DRAIN_TOO_SHORT: &str = "DrainTooShort";
 /// readygate's own Service.

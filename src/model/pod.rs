@@ -33,6 +33,7 @@ pub struct Pod {
     /// Since when it is `ContainersReady`.
     pub containers_ready: Option<Timestamp>,
     pub ready: bool,
+    pub obstacle: Option<Obstacle>,
     /// readygate's gates only, each once.
     pub gates: Box<[Gate]>,
     /// The webhook passes over it: it opted out, or is a mirror pod.
@@ -44,6 +45,14 @@ pub struct Pod {
     /// It is terminating, and has a `preStop` hook.
     pub drain: Option<Box<Drain>>,
     pub group: Option<Box<Membership>>,
+}
+
+/// What keeps a new pod from starting, and may be the pod that it replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// It has a PersistentVolumeClaim, and no sandbox yet.
+    Volume,
+    Unschedulable,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -127,6 +136,13 @@ impl Pod {
         self.terminating || self.finished()
     }
 
+    /// For a Ready pod: when its containers were ready and the last of readygate's gates had opened.
+    pub fn ready_since(&self) -> Option<Timestamp> {
+        let gates = self.gates.iter();
+        let opened = gates.filter_map(|gate| gate.condition.as_ref()?.since);
+        opened.chain(self.containers_ready).max()
+    }
+
     pub fn service_gate(&self, service: &str) -> Option<&Gate> {
         self.gates
             .iter()
@@ -159,6 +175,7 @@ impl Pod {
                 pod.terminating,
                 pod.containers_ready,
                 pod.ready,
+                pod.obstacle,
                 pod.waits_for_group(),
             )
         };

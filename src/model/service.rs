@@ -21,6 +21,8 @@ pub struct Service {
     pub families: Vec<Family>,
     pub headless: bool,
     pub external_name: bool,
+    /// It has `externalTrafficPolicy: Local`.
+    pub local: bool,
     /// `spec.publishNotReadyAddresses`.
     pub publishes_unready: bool,
     /// The old tolerate-unready annotation.
@@ -69,6 +71,8 @@ pub struct Namespace {
 pub struct Node {
     pub key: Key,
     pub not_ready: bool,
+    /// It takes no new pods, because it is being drained or removed.
+    pub is_cordoned: bool,
     pub zone: Option<Name>,
 }
 

@@ -6,8 +6,8 @@ use super::json::{Condition, Metadata};
 use super::lifecycle::Handler;
 use crate::app::model::drain::departure::{Reason, Status};
 use crate::app::model::drain::hook::Range;
-use crate::app::model::drain::{Drain, Replacement, TerminationGate};
-use crate::app::model::names::DEREGISTERED;
+use crate::app::model::drain::{Drain, TerminationGate};
+use crate::app::model::names::{DEREGISTERED, LAST_POD};
 
 /// `None` if the pod is not terminating, or has no `preStop` hook.
 pub(super) fn read<'a>(
@@ -15,6 +15,7 @@ pub(super) fn read<'a>(
     hooks: impl Iterator<Item = &'a Handler<'a>> + Clone,
     range: Option<Range>,
     condition: impl Fn(&str) -> Option<&'a Condition<'a>>,
+    probe_bytes: impl FnOnce() -> Box<[usize]>,
 ) -> Option<Drain> {
     let seconds =
         |given: Option<i64>| Duration::from_secs(given.unwrap_or(0).max(0).unsigned_abs());
@@ -23,8 +24,9 @@ pub(super) fn read<'a>(
     let gate = |Range { min, max }| TerminationGate {
         min: Duration::from_secs(min),
         max: Duration::from_secs(max),
-        replacement: replacement(metadata, condition("DisruptionTarget")),
-        status: condition(DEREGISTERED).map(status),
+        is_replaceable: is_replaceable(metadata, condition("DisruptionTarget")),
+        probe_bytes: probe_bytes(),
+        status: condition(DEREGISTERED).map(|it| status(it, condition(LAST_POD))),
     };
     Some(Drain {
         began: metadata.deletion_timestamp?.checked_sub(grace).ok()?,
@@ -35,21 +37,25 @@ pub(super) fn read<'a>(
     })
 }
 
-fn replacement(metadata: &Metadata<'_>, disruption: Option<&Condition<'_>>) -> Replacement {
-    match metadata.controller().map(|owner| &*owner.kind) {
-        None | Some("StatefulSet" | "DaemonSet") => Replacement::Never,
-        Some(_) if disruption.is_some_and(Condition::is_true) => Replacement::Likely,
-        Some(_) => Replacement::Perhaps,
-    }
+fn is_replaceable(metadata: &Metadata<'_>, disruption: Option<&Condition<'_>>) -> bool {
+    let controller = metadata.controller().map(|owner| &*owner.kind);
+    let cause = disruption
+        .filter(|it| it.is_true())
+        .and_then(|it| it.reason.as_deref());
+    !matches!(controller, None | Some("StatefulSet" | "DaemonSet"))
+        && cause != Some("PreemptionByScheduler")
 }
 
-fn status(condition: &Condition<'_>) -> Status {
+fn status(condition: &Condition<'_>, last_pod: Option<&Condition<'_>>) -> Status {
     let reason = match condition.reason.as_deref() {
         _ if condition.is_true() => Reason::Deregistered,
         Some(reason) if reason == Reason::LastTarget.as_str() => Reason::LastTarget,
         _ => Reason::InPool,
     };
-    Status::new(reason, condition.message.as_deref().unwrap_or_default())
+    Status {
+        is_last: condition.is_true() && last_pod.is_some_and(Condition::is_true),
+        ..Status::new(reason, condition.message.as_deref().unwrap_or_default())
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Resource, Wire};
 use crate::app::model::key::{Key, Name};
+use crate::app::model::names::{REQUESTS_SAVED, derived};
 
 /// The API server's limit on an Event's note.
 const NOTE_BYTES: usize = 1024;
@@ -54,10 +55,17 @@ impl Event {
             format!("{}/{}", kind.group, kind.version)
         };
         let stem: String = key.name.chars().take(50).collect();
+        let metadata = match self.reason {
+            // Any replica may have news of this. With one name a minute, the API server takes only the first.
+            REQUESTS_SAVED => {
+                json!({"name": derived(&format!("{stem} {} {}", now.as_second() / 60, self.uid))})
+            }
+            _ => json!({"generateName": format!("{}-", stem.trim_end_matches(['.', '-']))}),
+        };
         json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"generateName": format!("{}-", stem.trim_end_matches(['.', '-']))},
+            "metadata": metadata,
             "eventTime": format!("{:.6}", now),
             "type": if self.warning { "Warning" } else { "Normal" },
             "reason": self.reason,

@@ -10,6 +10,7 @@ pub mod json;
 pub(crate) mod lifecycle;
 mod own;
 mod pod;
+mod probe;
 pub(crate) mod record;
 mod service;
 pub(crate) mod serving;

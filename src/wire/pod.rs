@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::json::{self, Object, ReadinessGate, Text, or_default};
 use super::lifecycle::{Handler, Lifecycle};
-use super::{Resource, Wire, drain};
+use super::{Resource, Wire, drain, probe};
 use crate::app::model::drain::hook::Range;
 use crate::app::model::group::Membership;
 use crate::app::model::names;
-use crate::app::model::pod::{Condition, Gate, NamedPort, Phase, Pod};
+use crate::app::model::pod::{Condition, Gate, NamedPort, Obstacle, Phase, Pod};
 use crate::app::model::service::Protocol;
+
+/// How many of a pod's probes its hook is told of.
+const MAX_PROBES: usize = 16;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
@@ -24,6 +29,14 @@ struct Spec<'a> {
     init_containers: Vec<Container<'a>>,
     #[serde(deserialize_with = "or_default")]
     readiness_gates: Vec<ReadinessGate<'a>>,
+    #[serde(deserialize_with = "or_default")]
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -31,6 +44,8 @@ struct Spec<'a> {
 struct Container<'a> {
     restart_policy: Option<Text<'a>>,
     lifecycle: Option<Lifecycle<'a>>,
+    /// Parsed only once the pod is terminating.
+    readiness_probe: Option<&'a RawValue>,
     #[serde(deserialize_with = "or_default")]
     ports: Vec<ContainerPort<'a>>,
 }
@@ -113,10 +128,20 @@ impl Wire for Pod {
             .init_containers
             .iter()
             .filter(|container| container.restart_policy.as_deref() == Some("Always"));
-        let ports = spec
-            .containers
-            .iter()
-            .chain(sidecars)
+        let running = spec.containers.iter().chain(sidecars);
+        let probe_bytes = || {
+            let size = |container: &Container<'_>| {
+                let mut ports = container.ports.iter();
+                let named = |name: &str| {
+                    let port = ports.find(|port| port.name.as_deref() == Some(name));
+                    Some(port?.container_port)
+                };
+                probe::request_bytes(container.readiness_probe?.get(), *ips.first()?, named)
+            };
+            running.clone().filter_map(size).take(MAX_PROBES).collect()
+        };
+        let ports = running
+            .clone()
             .flat_map(|container| &container.ports)
             .filter_map(|port| {
                 Some(NamedPort {
@@ -136,6 +161,21 @@ impl Wire for Pod {
         });
         let hooks = spec.containers.iter().map(Container::hook);
         let hook_range = metadata.annotation(names::HOOK).and_then(Range::parse);
+        let drain = drain::read(
+            &metadata,
+            hooks.clone().flatten(),
+            hook_range,
+            condition,
+            probe_bytes,
+        );
+        let has_claim =
+            (spec.volumes.iter()).any(|volume| volume.persistent_volume_claim.is_some());
+        let scheduling = condition("PodScheduled").and_then(|it| it.reason.as_deref());
+        let obstacle =
+            match has_claim && ips.is_empty() && holds("PodReadyToStartContainers").is_none() {
+                true => Some(Obstacle::Volume),
+                false => (scheduling == Some("Unschedulable")).then_some(Obstacle::Unschedulable),
+            };
         Ok(Self {
             key: metadata.key(),
             uid: (*metadata.uid).into(),
@@ -160,12 +200,13 @@ impl Wire for Pod {
             containers_ready: holds("ContainersReady")
                 .map(|condition| condition.last_transition_time.unwrap_or(created)),
             ready: holds("Ready").is_some(),
+            obstacle,
             gates: gates.into(),
             exempt: metadata.is_exempt(),
             hooked: spec.termination_grace_period_seconds == Some(0)
                 || hooks.clone().all(|hook| hook.is_some()),
             hook_range,
-            drain: drain::read(&metadata, hooks.flatten(), hook_range, condition).map(Box::new),
+            drain: drain.map(Box::new),
             group,
         })
     }

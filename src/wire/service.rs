@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::json::{Condition, MAX_LABELS, Metadata, NumberOrName, Object, Pairs, Text, or_default};
 use super::{Resource, Wire, discovery};
@@ -30,6 +29,7 @@ struct Spec<'a> {
     #[serde(deserialize_with = "or_default")]
     ip_families: Vec<Family>,
     publish_not_ready_addresses: Option<bool>,
+    external_traffic_policy: Option<Text<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -137,6 +137,7 @@ impl Wire for Service {
             families: spec.ip_families,
             headless: spec.cluster_ip.as_deref() == Some("None"),
             external_name,
+            local: spec.external_traffic_policy.as_deref() == Some("Local"),
             publishes_unready: spec.publish_not_ready_addresses.unwrap_or_default(),
             old_tolerance: tolerance.and_then(boolean),
             negs: metadata
@@ -172,20 +173,41 @@ struct NodeStatus<'a> {
     conditions: Vec<Condition<'a>>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct NodeSpec<'a> {
+    unschedulable: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    taints: Vec<Taint<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Taint<'a> {
+    key: Text<'a>,
+}
+
+/// The autoscalers taint a Node that they remove, and do not cordon it.
+const REMOVAL_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+
 impl Wire for Node {
     type Slim = Self;
     const RESOURCE: Resource = Resource::new("", "v1", "Node", "nodes");
 
     fn decode(json: &str) -> serde_json::Result<Self> {
         let Object {
-            metadata, status, ..
-        } = serde_json::from_str::<Object<IgnoredAny, NodeStatus>>(json)?;
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str::<Object<NodeSpec, NodeStatus>>(json)?;
         Ok(Self {
             key: metadata.key(),
             not_ready: status
                 .conditions
                 .iter()
                 .any(|condition| &*condition.name == "Ready" && !condition.is_true()),
+            is_cordoned: spec.unschedulable == Some(true)
+                || (spec.taints.iter()).any(|taint| REMOVAL_TAINTS.contains(&&*taint.key)),
             zone: metadata
                 .label("topology.kubernetes.io/zone")
                 .map(Name::from),

@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use super::json::{Metadata, or_default};
 use super::{Resource, Wire};
+use crate::app::model::drain::stand_in::{PORT_NAME, StandIn};
 use crate::app::model::early::{Endpoint, Shape, Slice, SlicePort};
 use crate::app::model::key::Name;
 use crate::app::model::names;
+use crate::app::model::pod::Pod;
 use crate::app::model::service::{Family, Service};
 
 #[derive(Deserialize)]
@@ -83,6 +85,7 @@ impl Wire for Slice {
                 terminating,
             })
         };
+        let owner = |kind| (metadata.owner_references.iter()).find(|owner| &*owner.kind == kind);
         Ok(Self {
             key: metadata.key(),
             version: metadata.version(),
@@ -90,11 +93,8 @@ impl Wire for Slice {
                 .label(names::SLICE_SERVICE)
                 .unwrap_or_default()
                 .into(),
-            owner: metadata
-                .owner_references
-                .iter()
-                .find(|owner| &*owner.kind == "Service")
-                .map(|owner| (*owner.uid).into()),
+            owner: owner("Service").map(|owner| (*owner.uid).into()),
+            stands_in_for: owner("Pod").map(|owner| (*owner.name).into()),
             source: (metadata.annotation(names::TARGETS_OF))
                 .filter(|name| names::is_object_name(name))
                 .map(Name::from),
@@ -155,5 +155,28 @@ pub fn encode(service: &Service, shape: &Shape, endpoints: &[Endpoint]) -> Value
         "addressType": shape.family,
         "ports": shape.ports,
         "endpoints": endpoints.iter().map(item).collect::<Vec<_>>(),
+    })
+}
+
+/// It goes with its pod, even if readygate is not there to delete it.
+pub(crate) fn encode_stand_in(stand_in: &StandIn, pod: &Pod) -> Value {
+    let (key, uid) = (&pod.key, &pod.uid);
+    json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {
+            "name": stand_in.name,
+            "namespace": key.namespace,
+            "labels": {names::SLICE_SERVICE: stand_in.service, names::SLICE_MANAGER: names::MANAGER},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": key.name, "uid": uid}],
+        },
+        "addressType": stand_in.family,
+        // The discard port: nothing is routed to it, but a slice with no number is passed over.
+        "ports": [{"name": PORT_NAME, "port": 9}],
+        "endpoints": [{
+            "addresses": [stand_in.ip],
+            "conditions": {"ready": true, "serving": true, "terminating": false},
+            "nodeName": pod.node,
+        }],
     })
 }

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::context::Context;
 use crate::app::controller::protocol::{Read, Write};
 use crate::app::index::{Index, Links, beliefs};
+use crate::app::model::drain::successor::Successor;
 use crate::app::model::early::{self, Edit, Endpoint, Wanted};
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::{Gate, Pod};
+use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::service::Service;
+use crate::app::model::settings::annotations::Choice;
 
 #[derive(Debug, Default)]
 pub(super) struct Slices {
@@ -143,19 +146,32 @@ fn source_of_slices(index: &Index, mirror: &Service) -> Option<Name> {
 fn endpoints(mirror: &Service, source: &Service, cx: &mut Context<'_>) -> Wanted {
     let index = cx.index;
     let pods: Vec<&Pod> = index.selected(source).collect();
-    let is_coming = pods.iter().any(|pod| !pod.is_leaving());
+    let successor = Successor::among(pods.iter().copied());
     let pods = pods.into_iter().map(|pod| {
         let node = pod.node.as_deref().and_then(|name| index.node(name));
         (pod, node, index.is_stranded(pod))
     });
-    let asked = index.catalog.settings(source).drain.seconds();
+    let settings = index.catalog.settings(source);
+    let asked = settings.drain.seconds();
     let in_drain = |pod: &Pod| {
+        let is_coming = index.is_coming(successor, pod);
         (pod.drain.as_ref())
             .is_some_and(|drain| cx.waits_until(drain.serves_until(asked, is_coming)))
     };
     let mut wanted = early::wanted(mirror, source, pods, in_drain);
-    // Traefik lists a terminating endpoint for as long as it serves, and a termination gate keeps it
-    // serving for as long as it is listed.
+    // A balancer that reads these slices, such as Traefik, lists a terminating endpoint for as long as
+    // it serves, and a termination gate keeps it serving for as long as it is listed. For any other
+    // reader it stays: under `externalTrafficPolicy: Local` a Node without it drops packets.
+    let reads_them = |balancer: &Arc<Balancer>| {
+        !balancer.registers()
+            && balancer
+                .rules()
+                .is_some_and(|it| it.may_need_early_endpoints)
+    };
+    if !matches!(&settings.balancer, Choice::Balancer(name) if index.catalog.balancer(name).is_some_and(reads_them))
+    {
+        return wanted;
+    }
     let has_gate = |pod: &Name| {
         let pod = index.pod(&source.key.sibling(pod.clone()));
         (pod.and_then(|pod| pod.drain.as_ref())).is_some_and(|drain| drain.gate.is_some())

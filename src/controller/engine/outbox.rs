@@ -218,10 +218,14 @@ impl Outbox {
 fn urgency(request: &Request) -> Urgency {
     let (pod, decisions) = match request {
         Request::Write(Write::Gates(pod, decisions)) => (pod, decisions),
-        Request::Write(Write::Departure(_, status)) if status.is_deregistered() => {
-            return Urgency::Gate;
+        Request::Write(Write::Departure(pod, status)) => {
+            let was_released = pod.drain.as_ref().is_some_and(|drain| drain.is_released());
+            return match (was_released, status.is_deregistered()) {
+                (true, false) => Urgency::Traffic,
+                (_, true) => Urgency::Gate,
+                (false, false) => Urgency::Explanation,
+            };
         }
-        Request::Write(Write::Departure(..)) => return Urgency::Explanation,
         _ => return Urgency::Traffic,
     };
     let is_open = |name: &Name| {

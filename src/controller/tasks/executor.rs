@@ -71,6 +71,11 @@ impl Executor {
                 self.requests.metrics.announced(&event);
                 self.requests.events.record(event);
             }
+            Command::Slept(services, took) => {
+                for service in &services {
+                    self.requests.metrics.drained(service, "sleep", took);
+                }
+            }
             Command::Call(subject, request) => self.call(subject, request),
             Command::Connect(name, balancer) => {
                 self.fleets.connect(name, balancer, &mut self.tasks)

@@ -74,6 +74,12 @@ impl Requests {
                         .version,
                 )
             }
+            Write::StandIn(pod, stand_in) => {
+                let slice = wire::slice::encode_stand_in(&stand_in, &pod);
+                api.create(Slice::RESOURCE, &pod.key.namespace, &slice)
+                    .await?;
+                None
+            }
             Write::Slices(service, edits) => self.slices(service.as_deref(), &edits).await?,
             Write::Group {
                 key,
@@ -155,6 +161,8 @@ impl Requests {
         }
         if decision.gives_up() {
             self.metrics.gate_gave_up(reason);
+            let service = gate.strip_prefix(names::SERVICE_GATE);
+            self.metrics.warned(&pod.key.namespace, service, reason);
             self.events.record(Event::warning::<Pod>(
                 &pod.key,
                 pod.uid.clone(),

@@ -13,6 +13,9 @@ use crate::app::model::pool::verdict::{Reading, Readings};
 pub struct Status {
     pub reason: Reason,
     pub message: String,
+    /// It is released although no other pod serves, so its traffic has nowhere to move to. The
+    /// condition `readygate.io/last-pod` says this.
+    pub is_last: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +40,7 @@ impl Status {
         Self {
             reason,
             message: one_line(message, 600),
+            is_last: false,
         }
     }
 

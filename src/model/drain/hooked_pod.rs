@@ -1,6 +1,5 @@
 //! What a hook is told about its pod.
 
-use super::departure::Status;
 use super::hook::Range;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::labels::Labels;
@@ -17,6 +16,8 @@ pub(crate) struct HookedPod {
     pub stage: Stage,
     /// The seconds that its deletion gave it.
     pub grace: Option<u64>,
+    /// The size of each request with which the kubelet probes it, once it is terminating.
+    pub probe_bytes: Box<[usize]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,25 +26,29 @@ pub(crate) enum Stage {
     /// It is terminating, and the leader has not said that it may stop.
     Held,
     Released,
+    /// It is released, and no other pod will take its traffic.
+    Last,
 }
 
 impl HookedPod {
     /// `None` for a pod with no hook.
     pub fn of(pod: &Pod) -> Option<Self> {
         let drain = pod.drain.as_deref();
-        let status = drain.and_then(|drain| drain.gate.as_ref()?.status.as_ref());
+        let gate = drain.and_then(|drain| drain.gate.as_ref());
         Some(Self {
             range: pod.hook_range?,
             key: pod.key.clone(),
             uid: pod.uid.clone(),
             labels: pod.labels.clone(),
             node: pod.node.as_deref().map(Name::from),
-            stage: match pod.terminating {
-                false => Stage::Running,
-                true if status.is_some_and(Status::is_deregistered) => Stage::Released,
-                true => Stage::Held,
+            stage: match gate.and_then(|gate| gate.status.as_ref()) {
+                _ if !pod.terminating => Stage::Running,
+                Some(status) if status.is_last => Stage::Last,
+                Some(status) if status.is_deregistered() => Stage::Released,
+                _ => Stage::Held,
             },
             grace: drain.map(|drain| drain.grace.as_secs()),
+            probe_bytes: gate.map_or_else(Box::default, |gate| gate.probe_bytes.clone()),
         })
     }
 }

@@ -28,6 +28,8 @@ pub struct Slice {
     pub owner: Option<Name>,
     /// The Service whose targets it holds, if it says.
     pub source: Option<Name>,
+    /// The pod that owns it, if it is a stand-in and holds no early endpoints.
+    pub stands_in_for: Option<Name>,
     pub shape: Shape,
     pub endpoints: Vec<Endpoint>,
 }

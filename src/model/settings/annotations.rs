@@ -52,6 +52,7 @@ pub struct Annotations {
     /// The inner `None` is `never`.
     pub timeout: Option<Option<Duration>>,
     pub drain: Option<DrainSetting>,
+    pub node_settle: Option<Duration>,
     pub probe_path: Option<Result<Name, String>>,
     /// Names or numbers of Service ports.
     pub probe_ports: Option<Result<Vec<Name>, String>>,
@@ -109,6 +110,7 @@ impl Annotations {
                 });
             }
             ("settle", _) => self.settle = Some(span("")?),
+            ("node-settle", _) => self.node_settle = Some(span("")?),
             ("timeout", _) if word == "never" => self.timeout = Some(None),
             ("timeout", _) => self.timeout = Some(Some(span(", or never")?)),
             ("drain", _) => {
@@ -157,12 +159,12 @@ impl Annotations {
             }
             (_, Scope::Service) => {
                 return Err(complain(
-                    "unknown key; a Service takes balancer, pool, settle, timeout, drain, probe-path, probe-ports and targets-of",
+                    "unknown key; a Service takes balancer, pool, settle, timeout, drain, node-settle, probe-path, probe-ports and targets-of",
                 ));
             }
             (_, Scope::Namespace) => {
                 return Err(complain(
-                    "unknown key; a Namespace takes balancer, settle, timeout, drain, probe-path and kueue-groups",
+                    "unknown key; a Namespace takes balancer, settle, timeout, drain, node-settle, probe-path and kueue-groups",
                 ));
             }
         }

@@ -4,6 +4,7 @@
 //! which runs in pods that outlive a release, so these routes and words stay as they are.
 
 mod live;
+mod places;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -17,12 +18,13 @@ use axum::extract::{Path, Query, State};
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
-use tokio::sync::Semaphore;
+use serde::Deserialize;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::live::{Found, Reader};
+use self::places::Places;
 use self::report::Report;
 use crate::app::cluster::SharedCatalog;
 use crate::app::cluster::api::Api;
@@ -30,14 +32,12 @@ use crate::app::cluster::events::Recorder;
 use crate::app::cluster::hooked::{Entry, HookedPods};
 use crate::app::cluster::lease::Leadership;
 use crate::app::metrics::Metrics;
-use crate::app::model::drain::hooked_pod::Stage;
+use crate::app::model::drain::hooked_pod::{HookedPod, Stage};
 
 /// One address may be a whole node's pods.
 pub const CONNECTIONS_FOR_EACH_PEER: usize = 128;
-/// How long a question about a held pod waits for its release.
+/// How long a question waits for news.
 const HOLD: Duration = Duration::from_secs(1);
-/// Half of a listener's connections. Further questions are answered at once.
-const MAX_WAITING: usize = 512;
 /// Less than the hook leaves between its questions.
 const BETWEEN_READS: Duration = Duration::from_millis(200);
 /// Less than the hook waits for an answer.
@@ -57,7 +57,7 @@ pub struct Port {
     metrics: Arc<Metrics>,
     recorder: Recorder,
     reader: Reader,
-    waiting: Semaphore,
+    waiting: Places,
 }
 
 impl Port {
@@ -76,7 +76,7 @@ impl Port {
             metrics,
             recorder,
             reader: Reader::new(api),
-            waiting: Semaphore::new(MAX_WAITING),
+            waiting: Places::default(),
         }
     }
 
@@ -92,14 +92,14 @@ impl Port {
             .with_state(Arc::new(self))
     }
 
-    async fn answer(&self, entry: &Entry) -> &'static str {
+    async fn answer(&self, entry: &Entry, question: Question) -> &'static str {
         let mut watched = entry.pod.subscribe();
-        let (turn, place) = (entry.turn.try_lock(), self.waiting.try_acquire());
-        let (Ok(mut next_read), Ok(_place)) = (turn, place) else {
-            return self.word(watched.borrow().stage);
+        let pod = watched.borrow().clone();
+        let (turn, place) = (entry.turn.try_lock(), self.waiting.take(&pod.key.namespace));
+        let (Ok(mut next_read), Some(_place)) = (turn, place) else {
+            return self.word(pod.stage);
         };
         // The watch may be behind the kubelet's, so only a live read can say that the pod goes on.
-        let pod = watched.borrow().clone();
         if pod.stage == Stage::Running {
             let read = async {
                 sleep_until(*next_read).await;
@@ -118,27 +118,43 @@ impl Port {
                 },
             }
         }
-        let _ = timeout(HOLD, watched.wait_for(|pod| pod.stage == Stage::Released)).await;
+        let is_news = |pod: &HookedPod| (self.word(pod.stage) == RELEASED) != question.released;
+        let _ = timeout(HOLD, watched.wait_for(is_news)).await;
         self.word(watched.borrow().stage)
     }
 
     fn word(&self, stage: Stage) -> &'static str {
         match stage {
-            Stage::Released => RELEASED,
+            Stage::Released | Stage::Last => RELEASED,
             Stage::Held if self.leadership.is_held() => HELD,
             Stage::Held | Stage::Running => UNSURE,
         }
     }
 }
 
+#[derive(Deserialize)]
+struct Question {
+    /// The hook has heard of the release, so news would be that it is taken back.
+    #[serde(default)]
+    released: bool,
+}
+
 async fn ask(
     State(port): State<Arc<Port>>,
     Path(uid): Path<String>,
+    Query(question): Query<Question>,
 ) -> Result<impl IntoResponse, StatusCode> {
     let entry = port.pods.get(&uid).ok_or(StatusCode::NOT_FOUND)?;
-    let word = port.answer(&entry).await;
-    let grace = entry.pod.borrow().grace;
-    Ok((grace.map(|seconds| [("grace-seconds", seconds)]), word))
+    let word = port.answer(&entry, question).await;
+    let pod = entry.pod.borrow().clone();
+    let probes = Vec::from_iter(pod.probe_bytes.iter().map(usize::to_string)).join(",");
+    let headers = [
+        pod.grace
+            .map(|seconds| ("grace-seconds", seconds.to_string())),
+        (!probes.is_empty()).then_some(("probe-bytes", probes)),
+        (pod.stage == Stage::Last).then(|| ("last-pod", "true".into())),
+    ];
+    Ok((AppendHeaders(headers.into_iter().flatten()), word))
 }
 
 /// Only a terminating pod's first report counts.
@@ -156,9 +172,9 @@ async fn tell(
     if !is_terminating || entry.reported.swap(true, Ordering::Relaxed) {
         return StatusCode::CONFLICT;
     }
-    port.metrics
-        .hook_ended(report.end.label(), report.took(pod.range));
-    let events = report.events(&pod, &port.catalog.read());
+    let services = report::services_of(&pod, &port.catalog.read());
+    report.count(&pod, &services, &port.metrics);
+    let events = report.events(&pod, &services);
     for event in events {
         port.metrics.announced(&event);
         port.recorder.record(event);

@@ -202,9 +202,98 @@ async fn a_report_is_numbers_and_counts_once_for_a_terminating_pod() {
     assert!(events[0].note.contains("Raise the maximum"), "{events:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_drain_that_ends_with_no_busy_connection_makes_no_event() {
+/// The Events of one report, as `KIND REASON: NOTE`, and the metrics afterwards.
+async fn told(query: &str) -> (Vec<String>, String) {
     let mut replica = Replica::watching(released(1));
-    assert_eq!(replica.tell("millis=2&end=0&busy=0&reused=0").await, 204);
-    assert!(replica.events.try_recv().is_err());
+    assert_eq!(replica.tell(query).await, 204, "{query}");
+    let events = std::iter::from_fn(|| replica.events.try_recv().ok());
+    let events = events.map(|it| format!("{} {}: {}", it.kind.kind, it.reason, it.note));
+    (events.collect(), replica.metrics.encode())
+}
+
+#[tokio::test(start_paused = true)]
+async fn kept_alive_connections_are_no_warning_from_this_hook_or_the_released_one() {
+    for (query, end) in [
+        ("millis=2000&end=0&busy=0&reused=0", "drained"),
+        (
+            "millis=15000&end=0&busy=0&reused=0&kept_alive=true",
+            "kept_alive",
+        ),
+        ("millis=60000&end=3&busy=4&reused=4", "kept_alive"),
+    ] {
+        let (events, metrics) = told(query).await;
+        assert_eq!(events, [""; 0]);
+        let line =
+            format!(r#"service_drains_total{{namespace="shop",service="web",end="{end}"}} 1"#);
+        assert!(
+            metrics.contains(&line) && !metrics.contains("plain"),
+            "{metrics}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_tells_what_was_saved_who_still_sent_and_that_the_hook_was_blind() {
+    let report = |more| format!("millis=45200&end=0&busy=0&reused=0&{more}");
+    let (events, metrics) = told(&report("saved=10&port=8080")).await;
+    let saved = "Service RequestsSaved: The drain of pod web-1 lasted 45s, and saved 10 requests";
+    assert!(
+        events.len() == 1 && events[0].starts_with(saved),
+        "{events:?}"
+    );
+    assert!(metrics.contains(r#"saved_total{namespace="shop",service="web"} 10"#));
+
+    let (events, metrics) = told(&report("sender=10.1.2.3")).await;
+    assert!(
+        events[1].contains("while 10.1.2.3 still sent"),
+        "{events:?}"
+    );
+    let warned = r#"warnings_total{namespace="shop",service="web",reason="DrainTooShort"} 1"#;
+    assert!(metrics.contains(warned), "{metrics}");
+
+    let (events, _) = told(&report("blind=true")).await;
+    assert!(events[0].starts_with("Service PodWarning: "), "{events:?}");
+}
+
+#[test]
+fn a_service_gets_one_event_a_minute_of_what_was_saved() {
+    let event = Event::warning::<Pod>(&key("web"), "uid", "RequestsSaved", String::new());
+    let name = |replica, second| event.encode(replica, at(second))["metadata"]["name"].clone();
+    assert!(name("a", 0).is_string() && name("a", 0) == name("b", 59));
+    assert_ne!(name("a", 0), name("a", 60));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_that_has_heard_of_its_release_hears_at_once_that_it_is_taken_back() {
+    let replica = Replica::watching(released(1));
+    let (began, soon) = (Instant::now(), Duration::from_millis(300));
+    let take_back = async {
+        sleep(soon).await;
+        replica.sees(&terminating(hooked(1)));
+    };
+    let question = replica.call("GET", "uid-1?released=true");
+    assert_eq!(tokio::join!(question, take_back).0.1, HELD);
+    assert_eq!(began.elapsed(), soon);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_thousand_waiting_hooks_leave_a_neighbour_its_answer() {
+    let replica = Replica::watching(hooked(1));
+    let uids = Vec::from_iter((0..2000).map(|number| format!("flood-{number}")));
+    for uid in &uids {
+        let metadata = json!({"namespace": "flood", "name": uid, "uid": uid});
+        replica.sees(&with(terminating(hooked(1)), json!({"metadata": metadata})));
+    }
+    let began = Instant::now();
+    let flood = join_all(uids.iter().map(|uid| async {
+        assert_eq!(replica.call("GET", uid).await.1, HELD);
+        began.elapsed() >= HOLD
+    }));
+    let neighbour = async {
+        sleep(Duration::from_millis(100)).await;
+        replica.ask().await
+    };
+    let (waited, answer) = tokio::join!(flood, neighbour);
+    assert_eq!(answer, RUNNING);
+    assert_eq!(waited.into_iter().filter(|waited| *waited).count(), 256);
 }

@@ -214,3 +214,22 @@ fn a_drain_that_runs_out_names_only_clients_that_lose_by_it() {
         assert_eq!((refused.end, refused.sender), (End::Busy, Some(peer(3))));
     }
 }
+
+#[test]
+fn a_pod_that_none_will_follow_gets_the_sleep_and_finishes_what_it_has_begun() {
+    let last = |more: Vec<Wire>| {
+        let clients = [requests(3, every(100, 50, MAX), 200), more].concat();
+        let scene = Scene::balanced(clients).hearing(&[(0, Held), (10_000, Released)]);
+        Scene {
+            is_last: true,
+            ..scene
+        }
+        .report()
+    };
+    let report = last(vec![kept_alive(every(100, -500, MAX), 0)]);
+    assert_eq!(
+        (report.took, report.sender),
+        (millis(15_000), Some(peer(3)))
+    );
+    assert_eq!(last(vec![long_request()]).took, millis(45_000));
+}

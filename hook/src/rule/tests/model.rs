@@ -110,6 +110,7 @@ pub struct Scene {
     pub from: i64,
     /// What readygate says from each time on.
     pub words: Vec<(i64, Word)>,
+    pub is_last: bool,
     pub sight: Sight,
     pub wires: Vec<Wire>,
 }
@@ -122,6 +123,7 @@ impl Scene {
             max: MAX,
             from: 0,
             words: vec![(0, Word::Released)],
+            is_last: false,
             sight: Sight::Whole,
             wires: wires.into_iter().collect(),
         }
@@ -160,6 +162,7 @@ impl Scene {
                 word: *word,
                 grace: None,
                 probes: vec![PROBE_BYTES],
+                is_last: self.is_last,
             });
             drain.hear(answer, millis(now));
         }

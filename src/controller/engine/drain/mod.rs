@@ -5,6 +5,7 @@ mod pools;
 mod release;
 mod shortfall;
 mod siblings;
+mod stand_in;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,19 +14,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::pools::{Places, Questions};
-use self::release::Release;
+use self::release::{Need, Release};
 use self::shortfall::Shortfall;
-use self::siblings::Siblings;
+use self::siblings::{Affected, Siblings};
 use super::context::Context;
 use super::pool::polls::Polls;
 use super::pool::register::Register;
 use super::queue::Queue;
 use super::settings::Services;
 use crate::app::clock::after;
-use crate::app::controller::protocol::{Subject, Write};
+use crate::app::controller::protocol::{Command, Subject, Write};
 use crate::app::index::{Index, Links};
-use crate::app::model::drain::Drain;
-use crate::app::model::drain::departure::Status;
+use crate::app::model::drain::stand_in::StandIn;
+use crate::app::model::drain::successor::Successor;
+use crate::app::model::drain::{Drain, SLEEP};
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::{Gate, Pod};
 use crate::app::model::pool::target;
@@ -51,6 +53,21 @@ struct Departure {
     questions: Questions,
     release: Release,
     shortfall: Shortfall,
+}
+
+/// What a terminating pod's Services say of it.
+#[derive(Default)]
+struct Findings<'a> {
+    services: Vec<Key>,
+    places: Places<'a>,
+    need: Option<Need>,
+    stand_ins: Vec<StandIn>,
+    /// One of them has another pod that serves.
+    is_followed: bool,
+    /// A balancer may send to its Node, and has to find out by itself that the pod is gone.
+    is_local: bool,
+    /// One whose last pod it was, and whose next pod did not come in time.
+    abandoned: Option<Key>,
 }
 
 /// The Services whose pools, and whose other pods, a terminating pod may wait for. One that gated it
@@ -79,24 +96,35 @@ impl Departures {
         }
     }
 
-    /// One of a Service's pods has changed.
-    pub fn notice(&self, service: &Key, queue: &mut Queue) {
-        if self.siblings.contains_key(service) {
-            queue.add(Subject::Service(service.clone()));
+    /// One of a Service's pods, or its Node, has changed. `pod` is `None` if it has left the Service.
+    pub fn notice(
+        &mut self,
+        service: &Service,
+        name: &Name,
+        pod: Option<&Pod>,
+        index: &Index,
+        queue: &mut Queue,
+    ) {
+        let key = &service.key;
+        let affected = (self.siblings.get_mut(key)).map(|it| it.set(service, name, pod, index));
+        let pods = match &affected {
+            None => &[][..],
+            Some(Affected::All) => self.by_service.set(key).unwrap_or_default(),
+            Some(Affected::Only(pods)) => pods,
+        };
+        for pod in pods {
+            queue.add(Subject::Pod(key.sibling(pod.clone())));
         }
     }
 
-    /// Queues a Service's terminating pods, if its plan or its other pods have changed.
-    pub fn review(&mut self, key: &Key, plan_changed: bool, cx: &mut Context<'_>) {
-        let Some(known) = self.siblings.get_mut(key) else {
-            return;
-        };
-        let service = cx.index.catalog.service(key);
-        let siblings = service.map(|service| Siblings::of(service, cx.index));
-        if std::mem::replace(known, siblings.unwrap_or_default()) != *known || plan_changed {
-            for pod in self.by_service.get(key) {
-                cx.queue.add(Subject::Pod(key.sibling(pod.clone())));
-            }
+    /// A Service's plan has changed.
+    pub fn review(&mut self, key: &Key, cx: &mut Context<'_>) {
+        if let Some(known) = self.siblings.get_mut(key) {
+            let service = cx.index.catalog.service(key);
+            *known = service.map_or_else(Siblings::default, |it| Siblings::of(it, cx.index));
+        }
+        for pod in self.by_service.get(key) {
+            cx.queue.add(Subject::Pod(key.sibling(pod.clone())));
         }
     }
 
@@ -124,62 +152,110 @@ impl Departures {
         if known.is_some_and(|known| draining.is_none_or(|(pod, _)| pod.uid != known.uid)) {
             self.forget(key, polls, cx.queue);
         }
-        let (pod, drain) = draining?;
+        let Some((pod, drain)) = draining else {
+            return stand_in::write(key, Vec::new(), index);
+        };
         let known = self.pods.remove(key);
         let mut departure = known.unwrap_or_else(|| Departure::new(pod, drain, cx.now));
 
-        let (mut places, mut last_of, mut linked) = (Places::default(), None, Vec::new());
-        for service in services_of(pod, index) {
-            let siblings = self.link(service, pod, index);
-            linked.push(service.key.clone());
-            if drain.gate.is_some()
-                && !siblings.one_serves
-                && service.selects(pod)
-                && target::can_be_last(service, pod)
-                && cx.waits_until(drain.serves_until(0, siblings.one_stays))
-            {
-                last_of = Some(service.key.clone());
-                departure.questions.forget_answers();
-            }
-            let is_shared = (service.ip_of(pod)).is_some_and(|ip| siblings.shared.contains(&ip));
-            if let Some(planned) = services.get(&service.key).filter(|_| !is_shared) {
-                places.add(&planned.plan, pod, register, &index.catalog);
-            }
-        }
-        if let Some(gone) = gating(pod).find(|key| index.catalog.service(key).is_none()) {
-            places.doubt = Some(format!("Service {} is gone", gone.name));
-        }
-        for service in std::mem::replace(&mut departure.services, linked) {
+        let found = self.ask_services(pod, drain, services, register, cx);
+        for service in std::mem::replace(&mut departure.services, found.services) {
             if !departure.services.contains(&service) {
                 self.unlink(&service, &key.name);
             }
         }
-        let is_served = |service: &Key| self.siblings.get(service).is_none_or(|it| it.one_serves);
-        departure.release.set_role(last_of, is_served, cx.now);
+        if found.need.is_some() {
+            departure.questions.forget_answers();
+        }
+        let abandoned = found
+            .abandoned
+            .filter(|it| departure.release.is_needed_by(it));
+        let mut note =
+            abandoned.and_then(|service| departure.shortfall.abandon(&service, drain, cx));
+        let is_served = |service: &Key| self.siblings.get(service).is_none_or(Siblings::one_serves);
+        departure.release.set_role(found.need, is_served, cx.now);
 
         // Until the records are read, a Service may be registered in pools that it does not name.
-        let mut write = None;
+        let mut status = None;
         if register.is_loaded() {
-            // A termination gate asks the pools throughout, and a fixed drain only just before its end.
-            let asks =
-                drain.gate.is_some() || !places.is_empty() && departure.shortfall.is_near(cx);
+            // A termination gate asks the pools until it opens, and a fixed drain just before its end.
+            let asks = match &drain.gate {
+                Some(_) => !drain.is_released(),
+                None => !found.places.is_empty() && departure.shortfall.is_near(cx),
+            };
             let hold = asks
-                .then(|| departure.questions.ask(places, polls, cx))
+                .then(|| departure.questions.ask(found.places, polls, cx))
                 .flatten();
-            if let Some(note) = departure.shortfall.measure(hold.as_ref(), drain, cx) {
-                shortfall::announce(pod, &note, &departure.services, &mut self.warned, cx);
+            let was_measured = departure.shortfall.is_measured;
+            note = note.or(departure.shortfall.measure(hold.as_ref(), drain, cx));
+            if let Some(length) = departure
+                .shortfall
+                .slept(drain, cx.now)
+                .filter(|_| !was_measured)
+            {
+                let drained = shortfall::with_a_drain(&departure.services, index);
+                let drained = drained.map(|service| service.key.clone()).collect();
+                cx.commands.push(Command::Slept(drained, length));
             }
-            write = (departure.release.due(hold, drain, cx))
+            if !asks || departure.shortfall.is_measured {
+                departure.questions.end(polls, cx.queue);
+            }
+            let is_last = !found.is_followed && !departure.services.is_empty();
+            let relief = if found.is_local {
+                SLEEP
+            } else {
+                Duration::ZERO
+            };
+            status = (departure.release.due(hold, drain, is_last, relief, cx))
                 .filter(|status| status.is_deregistered() || !departure.shortfall.is_measured);
         }
-        if departure.shortfall.is_measured {
-            departure.questions.end(polls, cx.queue);
+        if let Some(note) = note {
+            shortfall::announce(pod, &note, &departure.services, &mut self.warned, cx);
         }
         self.pods.insert(key.clone(), departure);
-        write.map(|status| Write::Departure(pod.clone(), status))
+        let stand_in = stand_in::write(key, found.stand_ins, index);
+        stand_in.or(status.map(|status| Write::Departure(pod.clone(), status)))
     }
 
-    fn link(&mut self, service: &Service, pod: &Pod, index: &Index) -> &Siblings {
+    fn ask_services<'a>(
+        &mut self,
+        pod: &Pod,
+        drain: &Drain,
+        services: &'a Services,
+        register: &Register,
+        cx: &mut Context<'_>,
+    ) -> Findings<'a> {
+        let (index, mut found) = (cx.index, Findings::default());
+        for service in services_of(pod, index) {
+            let (key, siblings) = (&service.key, self.link(service, pod, index));
+            siblings.looked = cx.now;
+            found.services.push(key.clone());
+            found.is_followed |= siblings.one_serves();
+            found.is_local |= service.local;
+            if service.selects(pod) && target::can_be_last(service, pod) {
+                let successor = siblings.successor();
+                let until = drain.serves_until(0, index.is_coming(successor, pod));
+                if stand_in::is_needed(pod, drain, siblings, cx) {
+                    found.stand_ins.extend(StandIn::all(service, pod));
+                    found.need = Some(Need::StandIn(key.clone()));
+                } else if !siblings.one_serves() && cx.waits_until(until) {
+                    found.need.get_or_insert(Need::Last(key.clone()));
+                } else if !siblings.one_serves() && successor != Successor::None {
+                    found.abandoned = Some(key.clone());
+                }
+            }
+            let is_shared = (service.ip_of(pod)).is_some_and(|ip| siblings.has_target_at(ip));
+            if let Some(planned) = services.get(key).filter(|_| !is_shared) {
+                (found.places).add(&planned.plan, pod, register, &index.catalog);
+            }
+        }
+        if let Some(gone) = gating(pod).find(|key| index.catalog.service(key).is_none()) {
+            found.places.doubt = Some(format!("Service {} is gone", gone.name));
+        }
+        found
+    }
+
+    fn link(&mut self, service: &Service, pod: &Pod, index: &Index) -> &mut Siblings {
         let key = &service.key;
         self.by_service.add(key.clone(), pod.key.name.clone());
         (self.siblings.entry(key.clone())).or_insert_with(|| Siblings::of(service, index))
@@ -203,13 +279,10 @@ impl Departures {
     }
 }
 
-/// Whether a pod has a termination gate that is still closed, or a fixed drain to be measured.
+/// Whether a pod has a termination gate, whose release may yet be taken back, or a fixed drain to be measured.
 fn needs_following(pod: &Pod, drain: &Drain, index: &Index) -> bool {
-    let is_due = match &drain.gate {
-        Some(gate) => !gate.status.as_ref().is_some_and(Status::is_deregistered),
-        None => drain.limit().is_some() && index.catalog.is_enabled(&pod.key.namespace),
-    };
-    is_due && !pod.finished()
+    let is_measured = || drain.limit().is_some() && index.catalog.is_enabled(&pod.key.namespace);
+    !pod.finished() && (drain.gate.is_some() || is_measured())
 }
 
 impl Departure {

@@ -16,7 +16,7 @@ use crate::app::model::names::DEREGISTERED;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::record::PoolId;
 use crate::app::model::settings::catalog::Catalog;
-use crate::app::model::settings::plan::Plan;
+use crate::app::model::settings::plan::{Judge, Plan};
 
 /// Where a pod may be.
 #[derive(Debug, Default)]
@@ -34,6 +34,12 @@ impl<'a> Places<'a> {
         if let Some(fault) = plan.fault() {
             let (name, why) = (&service.key.name, &fault.message);
             self.doubt = Some(format!("Service {name} is misconfigured: {why}"));
+        }
+        if plan.judge == Judge::Nobody && pod.service_gate(&service.key.name).is_some() {
+            let name = &service.key.name;
+            self.doubt = Some(format!(
+                "Service {name} gated it, and now names no balancer"
+            ));
         }
         let registered = register.registration_of(&service.key);
         let registered = registered.flat_map(|(id, ports)| {

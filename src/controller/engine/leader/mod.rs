@@ -276,7 +276,9 @@ impl Leader {
                 if self.stranded.forget(key) || changed {
                     gates.enqueue_waiting(key, cx.queue);
                 }
-                self.departures.review(key, changed, cx);
+                if changed {
+                    self.departures.review(key, cx);
+                }
                 cx.queue.add(Subject::Slices(key.clone()));
             }
             Subject::Nodes => self.notice_next_node(index),

@@ -35,7 +35,9 @@ impl Leader {
         let pods = index
             .pods()
             .filter(|pod| needs_reconcile(pod) || pod.terminating)
-            .map(|pod| Subject::Pod(pod.key.clone()));
+            .map(|pod| &pod.key)
+            .chain(index.pods_with_stand_ins())
+            .map(|pod| Subject::Pod(pod.clone()));
         for subject in namespaces
             .chain(services)
             .chain(slices)
@@ -112,6 +114,8 @@ impl Leader {
             self.enqueue_places_of(pod, index);
             for service in index.catalog.selecting(&key.namespace, &pod.labels) {
                 self.services.count(&service.key, pod, step);
+                let new = new.map(|new| &**new).filter(|new| service.selects(new));
+                (self.departures).notice(service, &key.name, new, index, &mut self.queue);
             }
         }
         if let Some(pod) = new {
@@ -121,8 +125,10 @@ impl Leader {
 
     fn notice_slice(&mut self, key: &Key, new: Option<&Arc<Slice>>, index: &Index) {
         for slice in index.slice(key).into_iter().chain(new) {
-            self.queue
-                .add(Subject::Slices(key.sibling(slice.service.clone())));
+            self.queue.add(match &slice.stands_in_for {
+                Some(pod) => Subject::Pod(key.sibling(pod.clone())),
+                None => Subject::Slices(key.sibling(slice.service.clone())),
+            });
         }
     }
 
@@ -133,7 +139,10 @@ impl Leader {
         };
         for pod in index.pods_on(&node) {
             self.enqueue_places_of(pod, index);
-            if needs_reconcile(pod) {
+            for service in index.catalog.selecting(&pod.key.namespace, &pod.labels) {
+                (self.departures).notice(service, &pod.key.name, Some(pod), index, &mut self.queue);
+            }
+            if needs_reconcile(pod) || pod.drain.is_some() {
                 self.queue.add(Subject::Pod(pod.key.clone()));
             }
         }
@@ -187,7 +196,6 @@ impl Leader {
             for mirror in self.slices.mirrors_of(&service.key) {
                 self.queue.add(Subject::Slices(mirror));
             }
-            self.departures.notice(&service.key, &mut self.queue);
             if self.stranded.notice(service, pod, index) {
                 self.gates.enqueue_waiting(&service.key, &mut self.queue);
             }

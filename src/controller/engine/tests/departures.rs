@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::world::{DRAIN, Flavour, HOME, Kind, World};
 use crate::app::controller::protocol::{PollId, Request, Write};
-use crate::app::fixtures::{address, condition};
+use crate::app::fixtures::{address, key};
 use crate::app::model::names::DEREGISTERED;
 use crate::app::model::pool::listing::State;
 
-const MAX: u64 = 120;
+pub const MAX: u64 = 120;
 
 /// Deletes a pod that has a termination gate of `2s..120s`, and a controller of the kind `owner`.
-fn delete_gated(world: &mut World, number: u8, owner: &str) {
+pub fn delete_gated(world: &mut World, number: u8, owner: &str) {
     let metadata = json!({
         "annotations": {"readygate.io/hook": format!("2s..{MAX}s")},
         "ownerReferences": [{"kind": owner, "controller": true}],
@@ -29,7 +29,7 @@ fn delete_gated(world: &mut World, number: u8, owner: &str) {
 }
 
 /// The condition's reason and message; empty until it is written.
-fn said(world: &World, number: u8) -> (String, String) {
+pub fn said(world: &World, number: u8) -> (String, String) {
     let mut conditions = world.pod(number).unwrap()["status"]["conditions"]
         .as_array()
         .unwrap()
@@ -42,7 +42,7 @@ fn said(world: &World, number: u8) -> (String, String) {
     (text("reason"), text("message"))
 }
 
-fn is_held(world: &World) {
+pub fn is_held(world: &World) {
     assert_ne!(said(world, 1).0, "Deregistered", "at {}", world.now);
 }
 
@@ -73,14 +73,7 @@ fn a_registered_pod_is_deregistered_with_one_write_once_it_has_left_the_pool() {
         assert_eq!(world.pools[&HOME][&address(1)], State::Draining);
         world.run(5);
         assert_eq!(said(&world, 1).0, "Deregistered");
-        assert_eq!(
-            world
-                .api
-                .all(Kind::Slice)
-                .flat_map(|slice| slice["endpoints"].as_array().unwrap())
-                .count(),
-            1
-        );
+        assert_eq!(world.early(), [2]);
         let writes = world
             .performed
             .iter()
@@ -127,7 +120,9 @@ fn an_answer_from_before_the_deletion_does_not_count() {
 
 #[test]
 fn where_nobody_can_say_it_is_held_as_long_as_by_the_usual_sleep() {
-    let slips: [fn(&mut World); 4] = [
+    let slips: [fn(&mut World); 6] = [
+        |world| world.annotate(&[("balancr", "edge")]),
+        |world| world.annotate(&[("balancer", "")]),
         |world| world.api.delete(Kind::Service, "web"),
         |world| world.annotate(&[("balancer", "egde"), ("pool", "web")]),
         |world| world.annotate(&[("balancer", "edge"), ("pool", "wbe")]),
@@ -167,9 +162,8 @@ fn a_pool_in_which_a_mistaken_service_is_still_registered_has_to_let_go_too() {
 }
 
 #[test]
-fn with_no_pool_or_a_service_that_tolerates_unready_pods_it_is_deregistered_at_once() {
-    let changes: [fn(&mut World); 3] = [
-        |world| world.annotate(&[]),
+fn with_probe_or_a_service_that_tolerates_unready_pods_it_is_deregistered_at_once() {
+    let changes: [fn(&mut World); 2] = [
         |world| world.annotate(&[("balancer", "probe")]),
         |world| {
             world.patch(
@@ -219,27 +213,6 @@ fn the_last_serving_pod_waits_for_its_replacement_and_then_for_the_traffic_to_mo
 }
 
 #[test]
-fn the_last_pod_waits_only_as_long_as_a_replacement_may_yet_appear() {
-    for (owner, is_evicted, seconds) in [
-        ("StatefulSet", true, 1),
-        ("ReplicaSet", false, 2),
-        ("ReplicaSet", true, 10),
-    ] {
-        let mut world = World::new(Flavour::Haproxy, 1);
-        let pod = condition(
-            world.pod(1).unwrap().clone(),
-            "DisruptionTarget",
-            is_evicted,
-        );
-        world.api.put(Kind::Pod, pod);
-        delete_gated(&mut world, 1, owner);
-        world.run_with(seconds - 1, |world| assert_eq!(world.serving(HOME), [1]));
-        world.run(2);
-        assert_eq!(said(&world, 1).0, "Deregistered", "{owner} {is_evicted}");
-    }
-}
-
-#[test]
 fn a_replacement_that_never_serves_holds_the_pod_until_just_before_max() {
     let mut world = World::new(Flavour::Haproxy, 1);
     delete_gated(&mut world, 1, "ReplicaSet");
@@ -283,7 +256,7 @@ fn an_address_that_a_new_pod_has_taken_over_holds_nothing() {
     assert_eq!(said(&world, 1).0, "Deregistered");
 }
 
-fn too_short(world: &World) -> Vec<(&str, &str)> {
+pub fn too_short(world: &World) -> Vec<(&str, &str)> {
     let events = world
         .events
         .iter()
@@ -294,7 +267,7 @@ fn too_short(world: &World) -> Vec<(&str, &str)> {
 }
 
 /// Starts a fixed drain, in a grace period of so many seconds.
-fn delete_sleeping(world: &mut World, number: u8, grace: u64) {
+pub fn delete_sleeping(world: &mut World, number: u8, grace: u64) {
     let metadata = json!({"deletionTimestamp": world.now + Duration::from_secs(grace), "deletionGracePeriodSeconds": grace});
     world.patch(
         Kind::Pod,
@@ -326,6 +299,7 @@ fn a_fixed_drain_that_ends_while_the_balancer_sends_warns_each_pod_and_its_servi
     world.restart();
     world.run(5);
     assert_eq!(too_short(&world).len(), 3);
+    assert_eq!(world.slept, [key("web"), key("web")]);
 }
 
 #[test]
@@ -356,17 +330,55 @@ fn a_termination_gate_that_reaches_max_says_what_to_change() {
 }
 
 #[test]
-fn the_work_for_pods_that_leave_together_grows_with_their_number() {
-    let visits = |pods: u8| {
+fn the_work_for_pods_that_leave_one_by_one_grows_with_their_number() {
+    let visits = |pods: u8, is_local: bool| {
         let mut world = World::new(Flavour::Haproxy, pods);
+        world.api.delete(Kind::Service, "early");
+        world.put_balancer("edge", json!({"mode": "Observe"}));
+        world.annotate(&[("balancer", "edge"), ("pool", "web"), ("drain", "auto")]);
+        let policy = json!({"externalTrafficPolicy": is_local.then_some("Local")});
+        world.patch(Kind::Service, "web", json!({"spec": policy}));
+        world.run(40);
         let before = world.engine.index.visits();
         for number in 1..pods {
             delete_gated(&mut world, number, "ReplicaSet");
+            world.run(0);
         }
+        world.pools.get_mut(&HOME).unwrap().clear();
         world.run(2);
         assert_eq!(said(&world, pods - 1).0, "Deregistered");
         world.engine.index.visits() - before
     };
-    let (few, many) = (visits(20), visits(80));
-    assert!(many < few * 6, "{few} {many}");
+    for is_local in [false, true] {
+        let (few, many) = (visits(10, is_local), visits(100, is_local));
+        assert!(many <= few * 12, "{few} {many}");
+    }
+}
+
+#[test]
+fn a_pool_is_asked_about_the_second_ip_family_too() {
+    let mut world = observed();
+    let families = json!({"spec": {"ipFamilies": ["IPv4", "IPv6"]}});
+    world.patch(Kind::Service, "web", families);
+    let ips = json!([{"ip": "10.0.0.1"}, {"ip": "fd00::1"}]);
+    world.patch(Kind::Pod, "web-1", json!({"status": {"podIPs": ips}}));
+    unlist(&mut world, 1);
+    let pool = world.pools.get_mut(&HOME).unwrap();
+    pool.insert("[fd00::1]:8080".parse().unwrap(), State::Healthy);
+    delete_gated(&mut world, 1, "ReplicaSet");
+    world.run_with(20, is_held);
+    assert!(said(&world, 1).1.contains("[fd00::1]:8080"));
+}
+
+#[test]
+fn an_early_endpoint_stays_serving_unless_the_balancer_would_hold_the_pod_for_it() {
+    for (mut world, stays) in [(World::new(Flavour::Haproxy, 2), true), (observed(), false)] {
+        delete_gated(&mut world, 1, "ReplicaSet");
+        world.run(1);
+        let slice = world.api.all(Kind::Slice).next().unwrap();
+        let mut endpoints = slice["endpoints"].as_array().unwrap().iter();
+        let own = endpoints.find(|it| it["targetRef"]["name"] == "web-1");
+        let serving = json!({"ready": false, "serving": true, "terminating": true});
+        assert_eq!(own.map(|it| &it["conditions"]), stays.then_some(&serving));
+    }
 }

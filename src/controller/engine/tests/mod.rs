@@ -6,6 +6,7 @@ mod bindings;
 mod census;
 mod changes;
 mod departures;
+mod drain_simulation;
 mod gates;
 mod groups;
 mod healing;
@@ -15,6 +16,8 @@ mod neighbours;
 mod registration;
 mod simulation;
 mod slices;
+mod stand_ins;
+mod successors;
 mod world;
 
 use std::collections::HashMap;
@@ -104,7 +107,7 @@ impl Rig {
                     }
                     Command::Poll(id, None) => drop(self.polls.remove(&id)),
                     Command::Announce(event) => self.events.push(event.reason),
-                    Command::Connect(..) => {}
+                    Command::Connect(..) | Command::Slept(..) => {}
                 }
             }
             if self.engine.is_idle() {

@@ -487,7 +487,7 @@ fn run(flavour: Flavour, history: Vec<Vec<Step>>) {
     }
 }
 
-fn config() -> Config {
+pub fn config() -> Config {
     let cases = std::env::var("READYGATE_HISTORIES").map_or(200, |count| count.parse().unwrap());
     Config {
         cases,

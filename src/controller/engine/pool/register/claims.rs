@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 
 use super::present::View;
+use crate::app::model::drain::successor::Successor;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::record::{Claim, Record, Stage};
@@ -42,8 +43,8 @@ impl<'a> Claims<'a> {
                 continue;
             };
             let pods: Vec<&Pod> = index.selected(service).collect();
-            let is_coming = pods.iter().any(|pod| !pod.is_leaving());
-            claims.has_pods |= is_coming;
+            let successor = Successor::among(pods.iter().copied());
+            claims.has_pods |= successor != Successor::None;
             let mut targets = Targets::new();
             for pod in pods {
                 let addresses = (ports.iter())
@@ -51,7 +52,7 @@ impl<'a> Claims<'a> {
                 if target::is_fit(service, pod) {
                     targets.extend(addresses.map(|address| (address, pod)));
                 } else if let Some(until) =
-                    serves_until(plan, pod, is_coming, view).filter(|until| now < *until)
+                    serves_until(plan, pod, successor, view).filter(|until| now < *until)
                 {
                     let held =
                         addresses.filter(|address| may_stay(key, *address, pod, record, view));
@@ -87,9 +88,15 @@ impl<'a> Claims<'a> {
 }
 
 /// Until when a terminating pod can be a last target.
-fn serves_until(plan: &Plan, pod: &Pod, is_coming: bool, view: &View<'_>) -> Option<Timestamp> {
+fn serves_until(
+    plan: &Plan,
+    pod: &Pod,
+    successor: Successor,
+    view: &View<'_>,
+) -> Option<Timestamp> {
     let can = target::can_be_last(&plan.service, pod) && !view.index.is_stranded(pod);
     let drain = pod.drain.as_ref().filter(|_| can)?;
+    let is_coming = view.index.is_coming(successor, pod);
     Some(drain.serves_until(plan.settings.drain.seconds(), is_coming))
 }
 

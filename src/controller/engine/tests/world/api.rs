@@ -13,6 +13,7 @@ use crate::app::index::Change;
 use crate::app::model::early::{Edit, Slice};
 use crate::app::model::gate::{self, Decision, Facts, Reason};
 use crate::app::model::key::{Key, Name};
+use crate::app::model::names;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::pool::contents::Found;
@@ -49,8 +50,12 @@ fn decode<W: Wire>(object: Option<&Value>) -> Option<W::Slim> {
     object.map(|object| W::decode(&object.to_string()).unwrap())
 }
 
-fn update(kind: Kind, name: &str, object: Option<&Value>) -> Change {
+/// `object` is `None` once `last` is gone. No two objects of a kind share a name, whatever their namespace.
+fn update(kind: Kind, last: &Value, object: Option<&Value>) -> Change {
+    let text = |field: &str| last["metadata"][field].as_str();
+    let name = text("name").unwrap();
     let global = Key::new("", name);
+    let key = |name| Key::new(text("namespace").unwrap_or("shop"), name);
     match kind {
         Kind::Namespace => Change::Namespace(global, object.map(read::<Namespace>)),
         Kind::Service => Change::Service(key(name), object.map(read::<Service>)),
@@ -79,14 +84,14 @@ impl Api {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         let name = object["metadata"]["name"].as_str().unwrap().to_owned();
-        self.tell(kind, update(kind, &name, Some(&object)));
+        self.tell(kind, update(kind, &object, Some(&object)));
         self.objects.insert((kind, name), object);
         self.version
     }
 
     pub fn delete(&mut self, kind: Kind, name: &str) {
-        if self.objects.remove(&(kind, name.into())).is_some() {
-            self.tell(kind, update(kind, name, None));
+        if let Some(last) = self.objects.remove(&(kind, name.into())) {
+            self.tell(kind, update(kind, &last, None));
         }
     }
 
@@ -104,7 +109,7 @@ impl Api {
     pub fn list(&self) -> Vec<Change> {
         let objects = self.objects.iter();
         objects
-            .map(|((kind, name), object)| update(*kind, name, Some(object)))
+            .map(|((kind, _), object)| update(*kind, object, Some(object)))
             .collect()
     }
 
@@ -161,6 +166,13 @@ impl Api {
             Request::Write(Write::Departure(pod, status)) => {
                 let patch = conditions::departure_patch(&pod, &status, now);
                 Outcome::Written(Some(self.patch_conditions(&pod.key.name, &patch)?))
+            }
+            Request::Write(Write::StandIn(pod, stand_in)) => {
+                self.get(Kind::Slice, &stand_in.name)
+                    .is_none()
+                    .then_some(())?;
+                self.put(Kind::Slice, wire::slice::encode_stand_in(&stand_in, &pod));
+                Outcome::Written(None)
             }
             Request::Write(Write::Slices(service, edits)) => {
                 let mut version = None;
@@ -220,9 +232,13 @@ impl Api {
         }
         let conditions = pod["status"]["conditions"].as_array_mut().unwrap();
         for new in patch["status"]["conditions"].as_array().unwrap() {
+            let is_gate = new["type"]
+                .as_str()
+                .unwrap()
+                .starts_with(names::SERVICE_GATE);
             for old in conditions.extract_if(.., |old| old["type"] == new["type"]) {
                 assert!(
-                    old["status"] == "False" || new["status"] == "True",
+                    old["status"] == "False" || new["status"] == "True" || !is_gate,
                     "an open gate closed: {new}"
                 );
             }

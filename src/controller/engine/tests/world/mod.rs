@@ -13,8 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::api::Api;
-pub use self::api::Kind;
+pub use self::api::{Api, Kind};
 pub use self::balancer::STRANGER;
 use self::balancer::{Poller, Servers};
 use crate::app::controller::engine::Engine;
@@ -22,6 +21,7 @@ use crate::app::controller::protocol::{Command, Outcome, PollId, Reply, Request,
 use crate::app::fixtures::{self, address, at, condition, namespace, read, service, with};
 use crate::app::index::Change;
 use crate::app::model::early::Slice;
+use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::model::pool::listing::{Failure, Listing, State};
 use crate::app::model::pool::order::Joining;
@@ -54,6 +54,8 @@ pub struct World {
     pub requests: VecDeque<(Subject, Request)>,
     pub polls: BTreeMap<PollId, Poller>,
     pub events: Vec<Event>,
+    /// The Service of each fixed drain that was counted.
+    pub slept: Vec<Key>,
     /// Every address that a stored record of a pool has had.
     pub ever_recorded: BTreeSet<(Place, SocketAddr)>,
     /// Every address that was ordered into a pool as one that has served.
@@ -63,7 +65,7 @@ pub struct World {
 }
 
 /// `pod` with the `Ready` condition that the kubelet would give it.
-fn with_readiness(pod: Value) -> Value {
+pub fn with_readiness(pod: Value) -> Value {
     let slim = read::<Pod>(&pod);
     condition(
         pod,
@@ -103,6 +105,7 @@ impl World {
             requests: VecDeque::new(),
             polls: BTreeMap::new(),
             events: Vec::new(),
+            slept: Vec::new(),
             ever_recorded: BTreeSet::new(),
             joined_as_up: BTreeSet::new(),
             performed: Vec::new(),
@@ -265,11 +268,21 @@ impl World {
     pub fn early(&self) -> Vec<u8> {
         let slices = self.api.all(Kind::Slice).map(read::<Slice>);
         let ready = slices
+            .filter(|slice| slice.stands_in_for.is_none())
             .flat_map(|slice| slice.endpoints.clone())
             .filter(|endpoint| endpoint.ready && !endpoint.terminating);
         let mut ready: Vec<_> = ready.map(|endpoint| last_byte(endpoint.ip)).collect();
         ready.sort_unstable();
         ready
+    }
+
+    /// The pods that have a stand-in, once for each.
+    pub fn stand_ins(&self) -> Vec<u8> {
+        let slices = self.api.all(Kind::Slice).map(read::<Slice>);
+        let pods = slices.filter_map(|slice| slice.stands_in_for.clone());
+        let mut numbers = Vec::from_iter(pods.map(|pod| pod["web-".len()..].parse().unwrap()));
+        numbers.sort_unstable();
+        numbers
     }
 
     pub fn warnings(&self, object: &str) -> Vec<&str> {
@@ -340,6 +353,7 @@ impl World {
                             .or_insert_with(|| Poller::new(spec.clone()))
                             .spec = spec.clone()
                     }
+                    Command::Slept(services, _) => self.slept.extend(services),
                     Command::Connect(..) => {}
                 }
             }
