@@ -101,21 +101,21 @@ impl Index {
 
     fn set_slice(&mut self, key: Key, new: Option<Arc<Slice>>) {
         if let Some(old) = self.slices.remove(&key) {
-            let (links, owner) = self.links_of(&old);
+            let (links, owner) = self.links_of(&key, &old);
             links.remove(&owner, &key.name);
         }
         if let Some(slice) = new {
             self.seen.slices = self.seen.slices.max(slice.version);
-            let (links, owner) = self.links_of(&slice);
+            let (links, owner) = self.links_of(&key, &slice);
             links.add(owner, key.name.clone());
             self.slices.insert(key, slice);
         }
     }
 
-    fn links_of(&mut self, slice: &Slice) -> (&mut Links<Key, Name>, Key) {
+    fn links_of(&mut self, key: &Key, slice: &Slice) -> (&mut Links<Key, Name>, Key) {
         match &slice.stands_in_for {
-            Some(pod) => (&mut self.stand_ins, slice.key.sibling(pod.clone())),
-            None => (&mut self.sliced, slice.key.sibling(slice.service.clone())),
+            Some(pod) => (&mut self.stand_ins, key.sibling(pod.clone())),
+            None => (&mut self.sliced, key.sibling(slice.service.clone())),
         }
     }
 

@@ -1,10 +1,5 @@
 //! `drain: auto` waits for the balancer and for requests, and for nothing else.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::thread::sleep;
-use std::time::Duration;
-
 use crate::support::cloud::Controller;
 use crate::support::cloud::compute::{self, Compute, endpoint};
 use crate::support::cloud::elb::{self, DRAINING, Elb, HEALTHY};
@@ -47,47 +42,6 @@ fn an_idle_pod_stops_early_and_busy_ones_finish_requests_of_45_s() {
     }
     wait_until("the pods to go", || ns.pods("").is_empty());
     assert_eq!(ns.events("DrainTooShort"), [Value::Null; 0]);
-}
-
-fn exchange(stream: &mut TcpStream) -> bool {
-    stream.write_all(b"x").is_ok() && stream.read_exact(&mut [0]).is_ok()
-}
-
-#[test]
-fn a_kept_alive_connection_holds_nothing_while_idle_and_is_named_if_it_outlasts_the_drain() {
-    let lab = Lab::shared();
-    let ns = lab.namespace("kept-alive");
-    ns.apply(&service("idle", &[("drain", "1s..1m")]));
-    ns.apply(&service("busy", &[("drain", "1s..10s")]));
-    ns.run_hooked(&echo("idle"));
-    ns.run_hooked(&echo("busy"));
-
-    let mut idle = connect(ns.cluster_ip("idle"));
-    assert!(exchange(&mut idle));
-    let took = Vigil::on(idle).after(|| ns.delete("pods", "idle"));
-    assert!(took < EARLY, "{took:?}");
-
-    let mut busy = connect(ns.cluster_ip("busy"));
-    ns.delete("pods", "busy");
-    let exchanges = (0..600).take_while(|_| {
-        sleep(Duration::from_millis(100));
-        exchange(&mut busy)
-    });
-    assert!(exchanges.count() < 600);
-    ns.wait_for_warning("busy", "DrainTooShort", "a longer drain will not help");
-    let warned = || {
-        let events = ns.events("DrainTooShort");
-        let mut kinds = Vec::from_iter(
-            events
-                .iter()
-                .map(|it| it["involvedObject"]["kind"].to_string()),
-        );
-        kinds.sort();
-        kinds
-    };
-    eventually("both Events", warned, |kinds| {
-        *kinds == [r#""Pod""#, r#""Service""#]
-    });
 }
 
 #[test]
@@ -136,8 +90,9 @@ fn it_waits_while_aws_gcp_or_an_adapter_lists_the_pod_or_fails() {
     google.object(|_| Some(compute::error(503, "backendError", "broken")));
     adapter.always(Reply::text(500, "broken"));
     all_are_held("gives no answer");
+    let vigils = Vec::from_iter(pods.iter().map(Vigil::over));
     stays("longer than a sleep would", seconds(12), || {
-        pods.iter().all(|pod| pod.serves("/"))
+        vigils.iter().all(Vigil::goes_on)
     });
 
     aws.account()

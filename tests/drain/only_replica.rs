@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::support::drain::{EARLY, Vigil};
+use crate::support::drain::{AS_THE_SLEEP, Vigil};
 use crate::support::targets::WebPool;
 use crate::support::*;
 
@@ -49,7 +49,7 @@ fn an_only_replica_that_is_ready_again_has_traffic_within_a_second() {
 }
 
 #[test]
-fn with_auto_it_serves_however_slow_its_replacement_and_scaling_to_zero_does_not_wait() {
+fn with_auto_it_serves_however_slow_its_replacement_and_scaling_to_zero_waits_only_as_the_sleep() {
     let lab = Lab::shared();
     let ns = lab.namespace("slow-next");
     let pool = WebPool::with_service(&ns, "auto");
@@ -75,5 +75,5 @@ fn with_auto_it_serves_however_slow_its_replacement_and_scaling_to_zero_does_not
     let took = Vigil::over(&new).after(|| {
         ns.patch("deployments", "web", json!({"spec": {"replicas": 0}}));
     });
-    assert!(took < EARLY, "{took:?}");
+    assert!(AS_THE_SLEEP.contains(&took), "{took:?}");
 }

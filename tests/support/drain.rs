@@ -1,7 +1,9 @@
 //! What the tests of the termination gate share.
 
+use std::fs;
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,7 +18,12 @@ pub const DEREGISTERED: &str = "readygate.io/deregistered";
 /// Well short of the 15 s that a hook waits when it is in doubt, however busy the machine.
 pub const EARLY: Duration = Duration::from_secs(12);
 
-/// An idle connection to a pod, which tells when its container ends. It is good for a minute.
+/// The sleep, and what stopping a container may take on a busy machine.
+pub const AS_THE_SLEEP: std::ops::Range<Duration> =
+    Duration::from_secs(15)..Duration::from_secs(25);
+
+/// An idle connection to a pod, which tells when its container ends. It is good for a minute, and
+/// unlike a request it does not hold the pod.
 pub struct Vigil(JoinHandle<Instant>);
 
 impl Vigil {
@@ -29,6 +36,10 @@ impl Vigil {
             let _ = stream.read(&mut [0]);
             Instant::now()
         }))
+    }
+
+    pub fn goes_on(&self) -> bool {
+        !self.0.is_finished()
     }
 
     pub fn end(self) -> Instant {
@@ -57,10 +68,17 @@ pub fn with_hook(serve: &mut Command) -> &mut Command {
     serve.arg(format!("--hook-image={}", install::image()))
 }
 
-/// A server that sends back what it gets, on connections that it never closes.
-pub fn echo(name: &str) -> Workload {
-    let script = "trap 'exit 0' TERM; nc -ll -p 8080 -e cat & wait";
-    Workload::new(name).container("command", json!(["sh", "-c", script]))
+/// The folder in `/proc` of each of this pod's processes whose command line starts so.
+pub fn processes_of<'a>(pod: &'a Pod, program: &'a str) -> impl Iterator<Item = PathBuf> {
+    let processes = fs::read_dir("/proc").unwrap().flatten().map(|it| it.path());
+    processes.filter(move |process| {
+        let read = |file| fs::read_to_string(process.join(file)).unwrap_or_default();
+        read("cmdline").starts_with(program) && read("mountinfo").contains(pod.uid())
+    })
+}
+
+pub fn process_of(pod: &Pod, program: &str) -> Option<PathBuf> {
+    processes_of(pod, program).next()
 }
 
 impl Namespace<'_> {

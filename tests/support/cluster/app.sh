@@ -5,6 +5,7 @@
 #   /ready, /health         200 while the file exists; $ABSENT lists those that start missing
 #   /cgi-bin/set?FILE       creates the file, and /cgi-bin/unset?FILE removes it
 #   /cgi-bin/slow?SECONDS   the pod's name, late
+#   /cgi-bin/pause?SECONDS  the headers at once, and the pod's name late
 #   /cgi-bin/exit?CODE      ends the container
 #   /sigterm                exists once SIGTERM has come, with $IGNORE_SIGTERM set
 # shellcheck disable=SC2016,SC2086
@@ -22,6 +23,7 @@ cgi() {
 cgi set 'touch "../$QUERY_STRING"'
 cgi unset 'rm -f "../$QUERY_STRING"'
 cgi slow 'sleep "$QUERY_STRING"'
+cgi pause 'printf "Content-Type: text/plain\r\n\r\n."; sleep "$QUERY_STRING"; exec hostname'
 cgi exit 'echo "$QUERY_STRING" >/tmp/exit'
 
 if [ -n "${IGNORE_SIGTERM:-}" ]; then trap 'touch sigterm' TERM; else trap 'exit 0' TERM; fi

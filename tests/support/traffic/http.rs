@@ -1,6 +1,6 @@
-//! A small HTTP/1.0 client: one connection a request, and no chunked replies.
+//! A small HTTP client, for replies that are not chunked.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
@@ -59,4 +59,50 @@ pub fn receive(mut stream: TcpStream) -> io::Result<Response> {
         })
     };
     parse().ok_or_else(|| io::Error::other(format!("not an HTTP reply: {text:?}")))
+}
+
+/// An HTTP/1.1 client that keeps its connection for as long as the server does.
+pub struct KeptAlive {
+    address: SocketAddr,
+    connection: Option<BufReader<TcpStream>>,
+}
+
+impl KeptAlive {
+    pub fn to(address: SocketAddr) -> Self {
+        Self {
+            address,
+            connection: None,
+        }
+    }
+
+    /// As real clients do, it tries again if a connection that it had kept turns out to be closed.
+    pub fn get(&mut self, path: &str) -> io::Result<Response> {
+        if let Some(Ok(response)) = self.connection.take().map(|kept| self.ask(kept, path)) {
+            return Ok(response);
+        }
+        let timeout = Duration::from_secs(15);
+        let stream = TcpStream::connect_timeout(&self.address, timeout)?;
+        stream.set_read_timeout(Some(timeout))?;
+        self.ask(BufReader::new(stream), path)
+    }
+
+    fn ask(&mut self, mut connection: BufReader<TcpStream>, path: &str) -> io::Result<Response> {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {}\r\n\r\n", self.address);
+        connection.get_mut().write_all(request.as_bytes())?;
+        let mut head = String::new();
+        while connection.read_line(&mut head)? > 2 {}
+        let number = |text: Option<&str>| text.and_then(|text| text.trim().parse::<u16>().ok());
+        let head = head.to_lowercase();
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length:"));
+        let numbers = number(head.split(' ').nth(1)).zip(number(length));
+        let (status, length) =
+            numbers.ok_or_else(|| io::Error::other(format!("not an HTTP reply: {head:?}")))?;
+        let mut body = vec![0; length.into()];
+        connection.read_exact(&mut body)?;
+        self.connection = Some(connection);
+        let body = String::from_utf8_lossy(&body).into();
+        Ok(Response { status, head, body })
+    }
 }

@@ -63,6 +63,32 @@ impl Load {
         load
     }
 
+    /// One client, which keeps its connection alive.
+    pub fn kept_alive(address: SocketAddr, path: &'static str) -> Self {
+        let load = Self {
+            start: Instant::now(),
+            tally: Arc::default(),
+            stopped: Arc::default(),
+            clients: Vec::new(),
+        };
+        let load = load.with_kept_alive_client(address, path);
+        load.wait_for_more();
+        load
+    }
+
+    pub fn with_kept_alive_client(mut self, address: SocketAddr, path: &'static str) -> Self {
+        let (tally, stopped, start) = (self.tally.clone(), self.stopped.clone(), self.start);
+        self.clients.push(thread::spawn(move || {
+            let mut client = http::KeptAlive::to(address);
+            while !stopped.load(Ordering::Relaxed) && start.elapsed() < LONGEST {
+                let (at, outcome) = (start.elapsed(), client.get(path));
+                tally.lock().unwrap().count(at, outcome);
+                thread::sleep(PAUSE);
+            }
+        }));
+        self
+    }
+
     /// Also begins a request that takes `length` seconds, once in each `interval`.
     pub fn with_slow_requests(
         mut self,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::support::lab::unique_port;
+use crate::support::lab::{unique_address, unique_port};
 
 #[derive(Default)]
 struct State {
@@ -55,7 +55,15 @@ pub struct Relay {
 impl Relay {
     /// Listens on another port of the target's own address.
     pub fn to(target: SocketAddr) -> Self {
-        let address = SocketAddr::new(target.ip(), unique_port());
+        Self::start((target.ip(), unique_port()).into(), target, Duration::ZERO)
+    }
+
+    /// Listens on the node, and passes everything on so much later, each way.
+    pub fn delayed(target: SocketAddr, delay: Duration) -> Self {
+        Self::start(unique_address(), target, delay)
+    }
+
+    fn start(address: SocketAddr, target: SocketAddr, delay: Duration) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
@@ -73,11 +81,13 @@ impl Relay {
                     let (number, up, down) = (state.requests.len(), shared.clone(), shared.clone());
                     state.requests.push(String::new());
                     pump(copy(&server), copy(&client), move |_| {
+                        thread::sleep(delay);
                         while down.lock().unwrap().holds(number) {
                             thread::sleep(Duration::from_millis(20));
                         }
                     });
                     pump(client, server, move |bytes| {
+                        thread::sleep(delay);
                         up.lock().unwrap().note(number, bytes)
                     });
                 }

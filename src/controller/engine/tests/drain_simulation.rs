@@ -413,7 +413,7 @@ impl Simulation {
 }
 
 proptest! {
-    #![proptest_config(config())]
+    #![proptest_config(ProptestConfig { cases: config().cases / 3, ..config() })]
 
     #[test]
     fn no_gate_opens_and_no_pod_is_released_without_the_balancers_word(

@@ -95,7 +95,10 @@ fn on_a_node_that_is_being_removed_it_blocks_nothing_and_waits_until_max() {
         pending(&mut world, unschedulable());
         world.run(1);
         world.patch(Kind::Node, "node-1", json!({"spec": spec}));
-        waits(&mut world, MAX - 2);
+        world.run_with(MAX - 3, |world| assert_eq!(world.serving(HOME), [1]));
+        assert_eq!(too_short(&world), []);
+        world.run(1);
+        assert!(world.serving(HOME).is_empty());
         let warned = too_short(&world);
         assert_eq!(
             Vec::from_iter(warned.iter().map(|it| it.0)),
