@@ -6,7 +6,9 @@ use serde_json::json;
 use super::changes::Changes;
 use super::drain::{self, grace::DEFAULT_GRACE};
 use crate::app::model::group::Membership;
-use crate::app::model::names::{self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT};
+use crate::app::model::names::{
+    self, DRAIN_ADDED, GROUP, GROUP_BY, GROUP_SIZE, HOOK, INJECT, OWN_GRACE, OWN_SLEEP,
+};
 use crate::app::model::settings::annotations::problem;
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::wire::findings;
@@ -111,7 +113,15 @@ pub(super) fn admit(pod: &NewPod<'_>, review: &str, namespace: &str, catalog: &C
 fn warn_of_stray_keys(changes: &mut Changes, metadata: &Metadata<'_>) {
     for (key, value) in metadata.annotation_pairs() {
         if key.starts_with(names::PREFIX)
-            && ![GROUP_SIZE, GROUP_BY, DRAIN_ADDED, HOOK].contains(&key)
+            && ![
+                GROUP_SIZE,
+                GROUP_BY,
+                DRAIN_ADDED,
+                HOOK,
+                OWN_GRACE,
+                OWN_SLEEP,
+            ]
+            .contains(&key)
         {
             changes.warn(&problem(key, value, "unknown annotation; a pod takes group-size and group-by, and other settings go on its Service"));
         }

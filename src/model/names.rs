@@ -17,6 +17,10 @@ pub(crate) const DRAIN: &str = "readygate.io/drain";
 pub(crate) const PROBE_PORTS: &str = "readygate.io/probe-ports";
 /// On a pod that got the hook: its least and longest drain, as `2s..120s`.
 pub(crate) const HOOK: &str = "readygate.io/hook";
+/// On a pod that got the hook: the seconds of its grace period before that was raised.
+pub(crate) const OWN_GRACE: &str = "readygate.io/own-grace";
+/// On a pod that got the hook: the seconds of its own sleep that the drain stands in for.
+pub(crate) const OWN_SLEEP: &str = "readygate.io/own-sleep";
 /// The condition that is true once a terminating pod with the hook may stop.
 pub(crate) const DEREGISTERED: &str = "readygate.io/deregistered";
 /// The condition that is true if such a pod is released although no other serves.

@@ -3,6 +3,7 @@
 mod any_pod;
 mod cases;
 mod hook;
+mod hook_fit;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

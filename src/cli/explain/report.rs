@@ -403,7 +403,9 @@ impl Drain {
         let containers = |spec| Value::as_array(spec).into_iter().flatten();
         let hooked: Vec<_> = containers(&before["containers"])
             .zip(containers(&after["containers"]))
-            .filter_map(|(before, after)| (before != after).then_some(after))
+            .filter_map(|(before, after)| {
+                (before["lifecycle"] != after["lifecycle"]).then_some(after)
+            })
             .collect();
         let name = |container: &&Value| container["name"].as_str().unwrap_or("?").to_owned();
         let sleep = hooked.first()?["lifecycle"]["preStop"]["sleep"]["seconds"].as_i64();

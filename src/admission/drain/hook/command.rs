@@ -71,6 +71,39 @@ pub fn own_hook(container: &Container<'_>) -> Result<Vec<String>, &'static str> 
     }
 }
 
+/// The words of an own hook that sleeps.
+pub fn sleep(seconds: u64) -> Vec<String> {
+    match seconds {
+        0 => Vec::new(),
+        _ => vec!["sleep".into(), seconds.to_string()],
+    }
+}
+
+/// The seconds of an own hook that does nothing but sleep.
+pub fn only_sleep(own: &[String]) -> Option<u64> {
+    let is = |path: &str, names: &[&str]| names.contains(&path.rsplit('/').next().unwrap_or(path));
+    let mut words = Vec::from_iter(own.iter().map(String::as_str));
+    if let ["exec", shell, "-c", script] = words[..]
+        && is(shell, &["sh", "bash", "ash", "dash"])
+    {
+        // A new line would begin another command.
+        words = Vec::from_iter(script.trim().split(' ').filter(|word| !word.is_empty()));
+    }
+    match words[..] {
+        ["exec", program, count] | [program, count]
+            if is(program, &["sleep"]) && is_path(program) =>
+        {
+            count.strip_suffix('s').unwrap_or(count).parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// And not a script that merely ends in one, as `./flush;/bin/sleep` does.
+fn is_path(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_alphanumeric() || c == '/')
+}
+
 fn http_get(get: &HttpGet<'_>, container: &Container<'_>) -> Option<Vec<String>> {
     let path = format!("/{}", get.path.strip_prefix('/').unwrap_or(&get.path));
     let is_plain = get.host.is_empty()

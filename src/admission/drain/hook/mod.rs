@@ -1,33 +1,38 @@
-//! The termination gate's patch: a volume, an init container that fills it, and each container's hook.
+//! The termination gate's patch: the program's volume, each container's hook, and the time for it.
 //!
 //! The patch is the difference between the pod and what it should be. So a second call adds
 //! nothing, and one that follows another webhook, or meets a copy of a pod, brings all hooks in line.
 
 mod command;
 mod spec;
+mod timing;
+mod volume;
+mod windows;
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::command::{FOLDER, NAME};
-use self::spec::{Container, Spec};
-use super::grace::{self, DEFAULT_GRACE};
-use super::{annotate, has_room, set_pre_stop};
+use self::spec::{Spec, Taker};
+use self::timing::Grace;
+use super::{annotate, grace, has_room, set_pre_stop};
 use crate::app::admission::changes::Changes;
-use crate::app::model::names::{DRAIN_ADDED, HOOK};
+use crate::app::model::drain::hook::Range;
+use crate::app::model::names::{DRAIN_ADDED, HOOK, OWN_GRACE, OWN_SLEEP};
 use crate::app::model::service::{Port, PortRef};
 use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::wants::Wanted;
 use crate::app::wire::json::Metadata;
 
-/// Where the program is in readygate's image.
-const ORIGINAL: &str = "/readygate-hook";
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Each container's hook names each port, so these bound the patch.
 const MAX_CONTAINERS: usize = 100;
 const MAX_PORTS: usize = 100;
-/// Room for both annotations.
-const MARK_BYTES: usize = 100;
+/// Room for all the annotations.
+const MARK_BYTES: usize = 300;
+
+/// A container that gets the hook, and the words of its own.
+type Wrapped<'a> = (Taker<'a>, Vec<String>);
 
 /// Adds the hook. If the pod cannot take it, changes nothing and says why.
 pub fn add(
@@ -43,41 +48,129 @@ pub fn add(
     )?;
     let spec = Spec::read(review)?;
     check(&spec, metadata)?;
-    let head = command::head(wanted.range, address, &ports(&spec, wanted)?);
+    let (ports, grace) = (ports(&spec, wanted)?, Grace::of(&spec, metadata));
+    let mut wrapped = own_hooks(changes, &spec, &grace);
+    if wrapped.is_empty() {
+        return Ok(());
+    }
 
-    let marked = grace::marked(metadata);
-    let has_hook = spec.containers.iter().any(command::is_ours);
-    let is_our_sleep =
-        |container: &Container| !has_hook && marked.is_some() && container.sleep() == marked;
-    let added = marked.filter(|_| has_hook || spec.containers.iter().any(is_our_sleep));
+    let slept = absorb_sleep(&mut wrapped, (&spec, metadata), &grace, &ports);
+    let asked = Range {
+        min: wanted.range.min.max(slept),
+        max: wanted.range.max.max(slept),
+    };
+    let range = grace.fit(asked);
+    if range != asked {
+        changes.warn(&format!(
+            "this pod gets a drain of {range} in place of {asked}: its grace period was lowered to {}s after readygate raised it",
+            grace.now
+        ));
+    }
+    let added = match grace.is_lowered() {
+        true => grace.added,
+        false => grace::raise(changes, grace.now, grace.added, range.max.cast_signed()),
+    };
 
-    let mut is_hooked = false;
-    for (position, container) in spec.containers.iter().enumerate() {
-        let own = match is_our_sleep(container) {
-            true => Ok(Vec::new()),
-            false => command::own_hook(container),
-        };
-        match own {
-            Ok(own) => {
-                let command = [&head[..], &own].concat();
-                add_to_container(changes, &position.to_string(), container, command);
-                is_hooked = true;
-            }
+    let head = command::head(range, address, &ports);
+    let kind = volume::present(&spec).unwrap_or(catalog.hook_volume());
+    for (taker, own) in &wrapped {
+        set_command(changes, taker, [&head[..], own].concat());
+        volume::mount(changes, taker.at(), taker.container, kind);
+    }
+    keep_restarts_quick(changes, &spec, grace.own.min(grace.now));
+    volume::add(changes, &spec, kind, image);
+
+    let mut marks = vec![
+        (HOOK, range.to_string()),
+        (DRAIN_ADDED, added.to_string()),
+        (OWN_GRACE, grace.own.to_string()),
+    ];
+    if slept > 0 || metadata.annotation(OWN_SLEEP).is_some() {
+        marks.push((OWN_SLEEP, slept.to_string()));
+    }
+    let sole = volume::sole_container(&spec, kind);
+    let sole = sole.filter(|_| metadata.annotation(DEFAULT_CONTAINER).is_none());
+    marks.extend(sole.map(|name| (DEFAULT_CONTAINER, name.into())));
+    annotate(changes, metadata, &marks);
+    Ok(())
+}
+
+/// Warns of each container that is left out.
+fn own_hooks<'a>(changes: &mut Changes, spec: &'a Spec<'_>, grace: &Grace) -> Vec<Wrapped<'a>> {
+    let our_sleep = Some(grace.added).filter(|added| *added > 0 && !spec.has_hook());
+    let mut wrapped = Vec::new();
+    for taker in spec.takers() {
+        let container = taker.container;
+        if our_sleep.is_some() && container.sleep() == our_sleep && !taker.is_sidecar() {
+            wrapped.push((taker, Vec::new()));
+            continue;
+        }
+        match command::own_hook(container) {
+            Ok(own) => wrapped.push((taker, own)),
             Err(what) => {
                 let why = format!(", whose hook cannot run {what}");
                 changes.warn_of_own_hook(&container.name, &why);
             }
         }
     }
-    if is_hooked {
-        add_installer(changes, &spec, image);
-        let grace = (spec.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE);
-        let max = wanted.range.max.try_into().unwrap_or_default();
-        let added = grace::raise(changes, grace, added.unwrap_or(0), max).to_string();
-        let marks = [(HOOK, wanted.range.to_string()), (DRAIN_ADDED, added)];
-        annotate(changes, metadata, &marks);
+    wrapped
+}
+
+/// A serving container's own sleep is there to do what the drain does. This takes it off every
+/// sleep, which keeps their order, and returns its seconds. Of several it takes the shortest.
+fn absorb_sleep(
+    wrapped: &mut [Wrapped<'_>],
+    (spec, metadata): (&Spec<'_>, &Metadata<'_>),
+    grace: &Grace,
+    ports: &BTreeMap<u16, bool>,
+) -> u64 {
+    let noted = metadata.annotation(OWN_SLEEP).filter(|_| spec.has_hook());
+    let noted = noted.and_then(|seconds| timing::as_sleep(seconds.parse().ok()?));
+    let serves = |taker: &Taker| {
+        (spec.containers.len() == 1 && !taker.is_sidecar())
+            || (taker.container.tcp_numbers()).any(|port| ports.contains_key(&port))
+    };
+    let serving = wrapped.iter().filter(|(taker, _)| serves(taker));
+    let Some(slept) = noted.or(serving.filter_map(|(_, own)| grace.sleep_in(own)).min()) else {
+        return 0;
+    };
+    for (taker, own) in wrapped {
+        let is_done = noted.is_some() && command::is_ours(taker.container);
+        if let Some(seconds) = grace.sleep_in(own).filter(|_| !is_done) {
+            *own = command::sleep(seconds.saturating_sub(slept));
+        }
     }
-    Ok(())
+    slept
+}
+
+fn set_command(changes: &mut Changes, taker: &Taker<'_>, command: Vec<String>) {
+    let words = taker.container.exec().unwrap_or_default().iter();
+    if !words.map(|word| &**word).eq(command.iter().map(|it| &**it)) {
+        let hook = json!({"exec": {"command": command}});
+        set_pre_stop(
+            changes,
+            taker.at(),
+            taker.container.lifecycle.is_some(),
+            hook,
+        );
+    }
+}
+
+/// A probe with no grace period has the pod's, and a hung process would use up all that was added.
+fn keep_restarts_quick(changes: &mut Changes, spec: &Spec<'_>, seconds: i64) {
+    for running in spec.running() {
+        let [list, position] = running.at();
+        for probe in running.container.probes_without_grace() {
+            let path = [
+                "spec",
+                list,
+                position,
+                probe,
+                "terminationGracePeriodSeconds",
+            ];
+            changes.add(path, seconds);
+        }
+    }
 }
 
 /// How a container stands to the hook.
@@ -109,29 +202,35 @@ pub fn unwatched_port(review: &str, wanted: &Wanted<'_>) -> Option<u16> {
     Some(port)
 }
 
+/// What the webhook would make of `range`, in a pod whose grace period somebody has lowered.
+pub fn fitted(review: &str, metadata: &Metadata<'_>, range: Range) -> Range {
+    Spec::read(review).map_or(range, |spec| Grace::of(&spec, metadata).fit(range))
+}
+
+/// A native sidecar whose own hook would run before the drain, and need not.
+pub fn unwrapped_sidecar(review: &str) -> Option<String> {
+    let spec = Spec::read(review).ok()?;
+    let sidecars = spec.takers().filter(Taker::is_sidecar);
+    let mut sidecars = sidecars.map(|taker| taker.container);
+    let found = sidecars.find(|it| !command::is_ours(it) && command::own_hook(it).is_ok())?;
+    Some(found.name.to_string())
+}
+
 fn check(spec: &Spec<'_>, metadata: &Metadata<'_>) -> Result<(), String> {
-    if spec.is_for_windows() {
-        return Err("it runs on Windows".into());
+    if spec.may_run_on_windows() {
+        return Err("it may run on Windows".into());
     }
-    if spec.containers.len() > MAX_CONTAINERS {
+    if spec.takers().count() > MAX_CONTAINERS {
         return Err(format!("it has more than {MAX_CONTAINERS} containers"));
     }
-    if !has_room(metadata, &[HOOK, DRAIN_ADDED], MARK_BYTES) {
+    if !has_room(
+        metadata,
+        &[HOOK, DRAIN_ADDED, OWN_GRACE, OWN_SLEEP],
+        MARK_BYTES,
+    ) {
         return Err("its annotations are full".into());
     }
-    let is_name_taken = match spec.init_container(NAME) {
-        Some((_, installer)) => installer.program() != Some(ORIGINAL),
-        None => spec.has_volume(NAME),
-    };
-    if is_name_taken || (spec.containers.iter()).any(|container| &*container.name == NAME) {
-        return Err(format!("the name {NAME} is in use"));
-    }
-    let mounts = spec.containers.iter().flat_map(Container::mounts);
-    let mut foreign = mounts.filter(|mount| !mount.is(NAME, FOLDER));
-    if foreign.any(|mount| mount.is_within(FOLDER)) {
-        return Err(format!("the path {FOLDER} is in use"));
-    }
-    Ok(())
+    volume::check(spec)
 }
 
 /// Each target port, and whether it is opaque.
@@ -162,74 +261,4 @@ fn is_opaque(port: &Port) -> bool {
         .flat_map(|name| name.split(['-', '/']));
     matches!(port.number, 443 | 8443)
         || words.any(|word| WORDS.iter().any(|known| word.eq_ignore_ascii_case(known)))
-}
-
-fn add_to_container(
-    changes: &mut Changes,
-    position: &str,
-    container: &Container<'_>,
-    command: Vec<String>,
-) {
-    let words = container.exec().unwrap_or_default().iter();
-    if !words.map(|word| &**word).eq(command.iter().map(|it| &**it)) {
-        let hook = json!({"exec": {"command": command}});
-        let at = ["containers", position];
-        set_pre_stop(changes, at, container.lifecycle.is_some(), hook);
-    }
-    if !container.mounts().any(|mount| mount.is(NAME, FOLDER)) {
-        // Read-only, or one container could choose what another runs.
-        let mount = json!({"name": NAME, "mountPath": FOLDER, "readOnly": true});
-        match container.volume_mounts {
-            Some(_) => changes.add(["spec", "containers", position, "volumeMounts", "-"], mount),
-            None => changes.add(["spec", "containers", position, "volumeMounts"], [mount]),
-        }
-    }
-}
-
-/// An init container that asks for what one of the pod's containers does fits every quota,
-/// LimitRange and QoS class that the pod fits.
-fn add_installer(changes: &mut Changes, spec: &Spec<'_>, image: &str) {
-    let Some(first) = spec.containers.first() else {
-        return;
-    };
-    if !spec.has_volume(NAME) {
-        let volume = json!({"name": NAME, "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}});
-        append(changes, "volumes", spec.volumes.is_some(), volume);
-    }
-    if let Some((position, installer)) = spec.init_container(NAME) {
-        // A later webhook may have resized the containers.
-        let resources = installer.resources();
-        if (spec.containers.iter()).all(|container| container.resources() != resources) {
-            let path = ["spec", "initContainers", &position.to_string(), "resources"];
-            changes.add(path, first.resources());
-        }
-        return;
-    }
-    let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let mut security = json!({
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]},
-    });
-    json_patch::merge(&mut security, &json!(first.security_context));
-    let installer = json!({
-        "name": NAME,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": [ORIGINAL, "install", FOLDER, "$(POD_UID)", "$(POD_IP)"],
-        "env": [field("POD_UID", "metadata.uid"), field("POD_IP", "status.podIP")],
-        "resources": first.resources(),
-        "securityContext": security,
-        "volumeMounts": [{"name": NAME, "mountPath": FOLDER}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
-    let exists = spec.init_containers.is_some();
-    append(changes, "initContainers", exists, installer);
-}
-
-fn append(changes: &mut Changes, list: &str, exists: bool, item: Value) {
-    match exists {
-        true => changes.add(["spec", list, "-"], item),
-        false => changes.add(["spec", list], [item]),
-    }
 }

@@ -3,15 +3,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::command;
+use super::windows::{self, Affinity};
 use crate::app::admission::Review;
 use crate::app::wire::json::{Pairs, Text, or_default};
 use crate::app::wire::lifecycle::{Handler, Lifecycle};
 
 /// Far more than a real pod, and little enough to parse within a few times its size.
 const MAX_REVIEW: usize = 512 << 10;
+const INIT: &str = "initContainers";
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -25,16 +29,38 @@ pub struct Spec<'a> {
     #[serde(deserialize_with = "or_default")]
     pub containers: Vec<Container<'a>>,
     pub init_containers: Option<Vec<Container<'a>>>,
-    pub volumes: Option<Vec<Named<'a>>>,
+    pub volumes: Option<Vec<Volume<'a>>>,
     pub termination_grace_period_seconds: Option<i64>,
     os: Option<Named<'a>>,
     #[serde(deserialize_with = "or_default")]
     node_selector: Pairs<'a>,
+    #[serde(deserialize_with = "or_default")]
+    affinity: Affinity<'a>,
+}
+
+/// A container or a native sidecar, and its place in the pod.
+pub struct Taker<'a> {
+    list: &'static str,
+    pub position: String,
+    pub container: &'a Container<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Named<'a> {
+pub struct Volume<'a> {
+    name: Text<'a>,
+    pub image: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Probe {
+    termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Named<'a> {
     name: Text<'a>,
 }
 
@@ -53,8 +79,8 @@ pub struct Container<'a> {
     resources: Resources,
     #[serde(deserialize_with = "or_default")]
     pub security_context: Security,
-    #[serde(deserialize_with = "or_default")]
-    command: Vec<Text<'a>>,
+    liveness_probe: Option<Probe>,
+    startup_probe: Option<Probe>,
     restart_policy: Option<Text<'a>>,
 }
 
@@ -113,14 +139,31 @@ impl<'a> Spec<'a> {
         Ok(pod.map(|pod| pod.spec).unwrap_or_default())
     }
 
-    pub fn is_for_windows(&self) -> bool {
-        let mut selector = self.node_selector.iter();
-        self.os.as_ref().is_some_and(|os| &*os.name == "windows")
-            || selector.any(|(key, value)| key.ends_with("kubernetes.io/os") && value == "windows")
+    pub fn may_run_on_windows(&self) -> bool {
+        let os = self.os.as_ref().map(|os| &*os.name);
+        windows::is_asked_for(os, &self.node_selector, &self.affinity)
     }
 
-    pub fn has_volume(&self, name: &str) -> bool {
-        (self.volumes.iter().flatten()).any(|volume| &*volume.name == name)
+    pub fn volume(&self, name: &str) -> Option<&Volume<'a>> {
+        (self.volumes.iter().flatten()).find(|volume| &*volume.name == name)
+    }
+
+    /// The containers, and then the native sidecars.
+    pub fn running(&self) -> impl DoubleEndedIterator<Item = Taker<'_>> {
+        let init = self.init_containers.as_deref().unwrap_or_default();
+        let sidecars = Taker::all(INIT, init)
+            .filter(|it| it.container.restart_policy.as_deref() == Some("Always"));
+        Taker::all("containers", &self.containers).chain(sidecars)
+    }
+
+    /// Those that are to get the hook. A sidecar's own starts with the others', but one that has
+    /// none gets SIGTERM only after they have ended.
+    pub fn takers(&self) -> impl Iterator<Item = Taker<'_>> {
+        (self.running()).filter(|it| !it.is_sidecar() || it.container.hook().is_some())
+    }
+
+    pub fn has_hook(&self) -> bool {
+        self.takers().any(|it| command::is_ours(it.container))
     }
 
     /// With its position.
@@ -131,11 +174,31 @@ impl<'a> Spec<'a> {
 
     /// As a Service finds them: the first of a name, among the containers and then the sidecars.
     pub fn named_ports(&self) -> HashMap<&str, u16> {
-        let sidecars = self.init_containers.iter().flatten();
-        let sidecars = sidecars.filter(|it| it.restart_policy.as_deref() == Some("Always"));
-        let own = self.containers.iter().flat_map(|it| &it.ports);
-        let ports = own.chain(sidecars.flat_map(|it| &it.ports));
+        let ports = self.running().flat_map(|it| &it.container.ports);
         ports.rev().filter_map(Port::named_tcp).collect()
+    }
+}
+
+impl<'a> Taker<'a> {
+    fn all(
+        list: &'static str,
+        containers: &'a [Container<'a>],
+    ) -> impl DoubleEndedIterator<Item = Self> {
+        let all = containers.iter().enumerate();
+        all.map(move |(position, container)| Self {
+            list,
+            position: position.to_string(),
+            container,
+        })
+    }
+
+    /// Its list, and its position there.
+    pub fn at(&self) -> [&str; 2] {
+        [self.list, &self.position]
+    }
+
+    pub fn is_sidecar(&self) -> bool {
+        self.list == INIT
     }
 }
 
@@ -160,8 +223,25 @@ impl<'a> Container<'a> {
         self.ports.iter().filter_map(Port::named_tcp)
     }
 
-    pub fn program(&self) -> Option<&str> {
-        self.command.first().map(|word| &**word)
+    pub fn tcp_numbers(&self) -> impl Iterator<Item = u16> {
+        let ports = self.ports.iter().filter(|port| port.is_tcp());
+        ports.map(|port| port.container_port)
+    }
+
+    pub fn has_mount(&self, name: &str, path: &str) -> bool {
+        self.mounts().any(|mount| mount.is(name, path))
+    }
+
+    /// The fields of the probes that can kill it, and have no grace period of their own.
+    pub fn probes_without_grace(&self) -> impl Iterator<Item = &'static str> {
+        let probes = [
+            ("livenessProbe", &self.liveness_probe),
+            ("startupProbe", &self.startup_probe),
+        ];
+        probes.into_iter().filter_map(|(field, probe)| {
+            let grace = probe.as_ref()?.termination_grace_period_seconds;
+            grace.is_none().then_some(field)
+        })
     }
 
     pub fn resources(&self) -> Value {
@@ -185,8 +265,11 @@ impl Mount<'_> {
 }
 
 impl Port<'_> {
+    fn is_tcp(&self) -> bool {
+        matches!(self.protocol.as_deref(), None | Some("TCP"))
+    }
+
     fn named_tcp(&self) -> Option<(&str, u16)> {
-        let is_tcp = matches!(self.protocol.as_deref(), None | Some("TCP"));
-        Some((self.name.as_deref()?, self.container_port)).filter(|_| is_tcp)
+        Some((self.name.as_deref()?, self.container_port)).filter(|_| self.is_tcp())
     }
 }
