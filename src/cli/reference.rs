@@ -17,11 +17,22 @@ fn the_command_reference_is_current() {
         Generated from `--help` by `UPDATE_DOCS=1 cargo test --lib reference`. \
         [Commands](commands.md) says how to use them.\n"
         .to_owned();
+    let mut shared = None;
     for command in root.get_subcommands_mut() {
         let help = command.render_help().to_string();
-        let lines: Vec<_> = help.lines().map(str::trim_end).collect();
+        let (own, cluster) = help.split_once("\nCluster:").unwrap_or((&help, ""));
+        let shared = shared.get_or_insert_with(|| {
+            page += &format!("\nEach takes `--help`, and:\n\n```text{cluster}```\n");
+            cluster.to_owned()
+        });
+        let lines = if cluster == shared { own } else { &help }.lines();
+        let lines = lines.filter(|line| !line.contains("-h, --help"));
+        let text = Vec::from_iter(lines.map(str::trim_end)).join("\n");
         let name = command.get_name();
-        page += &format!("\n## {name}\n\n```text\n{}\n```\n", lines.join("\n"));
+        page += &format!(
+            "\n## {name}\n\n```text\n{}\n```\n",
+            text.trim_end_matches("Options:").trim_end()
+        );
     }
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(path("docs/cli.md"), &page).unwrap();

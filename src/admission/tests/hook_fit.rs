@@ -6,9 +6,12 @@ use serde_json::{Value, json};
 use super::admit;
 use super::any_pod::{grace, items};
 use super::hook::{NAME, PROGRAM, command, new_pod, shop, shop_with};
+use crate::app::admission::audit::Audit;
 use crate::app::fixtures::*;
 use crate::app::model::drain::hook::Range;
 use crate::app::model::names::HOOK;
+use crate::app::model::pod::Pod;
+use crate::app::model::service::Service;
 
 fn range(pod: &Value) -> &str {
     let mark = pod["metadata"]["annotations"][HOOK].as_str();
@@ -82,7 +85,7 @@ proptest! {
     ) {
         let ports = json!({"spec": {"ports": [{"port": 80, "targetPort": 8080}]}});
         let mut catalog = shop();
-        catalog.set_service(&key("web"), Some(read::<crate::app::model::service::Service>(&with(service("web", &[("drain", "5s..1m")]), ports))));
+        catalog.set_service(&key("web"), Some(read::<Service>(&with(service("web", &[("drain", "5s..1m")]), ports))));
         let containers = Vec::from_iter(sleeps.iter().copied().map(sleeper));
         let pod = admit("Pod", &new_pod(json!({}), json!({"containers": containers})), None, &catalog).object;
         prop_assert!(!admit("Pod", &pod, None, &catalog).patched);
@@ -128,6 +131,29 @@ fn a_cap_of_50_s_leaves_the_application_its_30() {
     pod["spec"]["terminationGracePeriodSeconds"] = 50.into();
     let pod = admit("Pod", &pod, None, &catalog).object;
     assert_eq!((grace(&pod), range(&pod)), (50, "15s..20s"));
+    assert!(
+        !replacing_helps(&pod, "auto"),
+        "its successor would be capped too"
+    );
+}
+
+fn replacing_helps(pod: &Value, drain: &str) -> bool {
+    let pod = with(pod.clone(), json!({"metadata": {"namespace": "shop"}}));
+    let audit = Audit::of(&read::<Pod>(&pod), &pod.to_string(), &shop_with(drain));
+    audit.unwrap().replacing_helps
+}
+
+#[test]
+fn a_stored_pod_whose_sidecar_runs_its_own_hook_first_should_be_replaced() {
+    let mut pod = admit("Pod", &new_pod(json!({}), json!({})), None, &shop()).object;
+    let sidecar = json!({"restartPolicy": "Always", "lifecycle": {"preStop": exec(&["quit"])}});
+    pod["spec"]["initContainers"]
+        .as_array_mut()
+        .unwrap()
+        .push(sidecar);
+    assert!(replacing_helps(&pod, "5s..1m"));
+    let wrapped = admit("Pod", &pod, None, &shop()).object;
+    assert!(!replacing_helps(&wrapped, "5s..1m"));
 }
 
 #[test]

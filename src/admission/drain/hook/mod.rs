@@ -204,7 +204,10 @@ pub fn unwatched_port(review: &str, wanted: &Wanted<'_>) -> Option<u16> {
 
 /// What the webhook would make of `range`, in a pod whose grace period somebody has lowered.
 pub fn fitted(review: &str, metadata: &Metadata<'_>, range: Range) -> Range {
-    Spec::read(review).map_or(range, |spec| Grace::of(&spec, metadata).fit(range))
+    let spec = metadata
+        .annotation(OWN_GRACE)
+        .and_then(|_| Spec::read(review).ok());
+    spec.map_or(range, |spec| Grace::of(&spec, metadata).fit(range))
 }
 
 /// A native sidecar whose own hook would run before the drain, and need not.
