@@ -84,14 +84,28 @@ fn a_pod_starts_with_the_image_mounted_and_no_init_container() {
     let ns = lab.namespace("image-start");
     ns.apply(&service("hooked", &[("drain", "1s..5s")]));
     ns.wait_for_injection(&Workload::new("hooked"));
-    let watch = ns.watch("pods");
+    // The kubelet reports a start only once a second, so the container says when it runs.
+    let listener = Server::start(|_| Reply::text(200, ""));
     let mut times = [Vec::new(), Vec::new()];
-    for round in 0..7 {
+    for round in 0..9 {
         for (app, times) in ["plain", "hooked"].into_iter().zip(&mut times) {
-            let (name, began) = (format!("{app}-{round}"), Instant::now());
-            ns.apply(&Workload::new(&name).label("app", app).pod());
-            let ready = watch.first_pod("Ready", |pod| pod.name() == name && pod.is_ready());
-            times.push(ready - began);
+            let name = format!("{app}-{round}");
+            let script = format!("wget -q -O- {}/{name}; exec sleep inf", listener.url());
+            let pod = Workload::new(&name)
+                .label("app", app)
+                .container("command", json!(["sh", "-c", script]))
+                // As in most pods. The kubelet takes longer over the first volume than over any more.
+                .spec("automountServiceAccountToken", json!(true));
+            let began = Instant::now();
+            ns.apply(&pod.pod());
+            let call = wait_for("its call", || {
+                listener
+                    .requests()
+                    .into_iter()
+                    .find(|it| it.path[1..] == name)
+            });
+            times.push(call.at - began);
+            ns.wait_for_pod(&name, "Ready", Pod::is_ready);
         }
     }
     let version = [
@@ -110,6 +124,6 @@ fn a_pod_starts_with_the_image_mounted_and_no_init_container() {
     assert!(ns.pod("hooked-0").0["spec"]["initContainers"].is_null());
     for (kind, mut times) in ["nothing", "an image volume"].into_iter().zip(times) {
         times.sort();
-        println!("from creation to Ready, with {kind}: {times:.2?}");
+        println!("from creation to running, with {kind}: {times:.2?}");
     }
 }
