@@ -82,23 +82,6 @@ tests:
             exp_annotations:
               summary: A Service names the pool wbe, which Balancer edge does not have.
 
-  - name: the first gate that is released with a warning counts, and a timeout does not
-    interval: 1m
-    input_series:
-      - series: readygate_gates_given_up_total{reason="Released"}
-        values: 0x5 1x30
-      - series: readygate_gates_given_up_total{reason="TimedOut"}
-        values: 0+1x35
-    alert_rule_test:
-      - {alertname: ReadygateGateReleased, eval_time: 4m, exp_alerts: []}
-      - alertname: ReadygateGateReleased
-        eval_time: 7m
-        exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations:
-              summary: A gate was released with a warning, so a pod became Ready without its balancer's word.
-      - {alertname: ReadygateGateReleased, eval_time: 30m, exp_alerts: []}
-
   - name: a pod waits
     interval: 1m
     input_series:
@@ -114,20 +97,6 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, service: web}
             exp_annotations:
               summary: The gate of shop/web has held a pod with ready containers for over 10 minutes. Run readygate status.
-
-  - name: a drain runs out
-    interval: 1m
-    input_series:
-      - series: readygate_drains_too_short_total
-        values: 0x5 1x30
-    alert_rule_test:
-      - {alertname: ReadygateDrainTooShort, eval_time: 4m, exp_alerts: []}
-      - alertname: ReadygateDrainTooShort
-        eval_time: 7m
-        exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations:
-              summary: A pod was stopped while it still had traffic. Run kubectl get events -A --field-selector reason=DrainTooShort.
 
   - name: pods missed their gate, with honor_labels and without
     interval: 1m
@@ -148,28 +117,80 @@ tests:
             exp_annotations:
               summary: Service bank/api has 1 pod(s) without its gate.
 
-  - name: the first timeout counts, and so does a later one
+  - name: TimedOut names its Service, for a new series and for one that rises, and a zero or another reason is no alert
     interval: 1m
     input_series:
-      - series: readygate_gate_wait_seconds_count{reason="TimedOut"}
-        values: _x5 1x34 2x20
-      - series: readygate_gate_wait_seconds_count{reason="Healthy"}
+      - series: readygate_service_warnings_total{namespace="shop", service="web", reason="TimedOut"}
+        values: _x5 1x55
+      - series: readygate_service_warnings_total{namespace="readygate", exported_namespace="bank", exported_service="api", reason="TimedOut"}
+        values: 0x39 1x20
+      - series: readygate_service_warnings_total{namespace="shop", service="other", reason="Released"}
         values: 0+1x60
     alert_rule_test:
       - {alertname: ReadygateGateTimedOut, eval_time: 3m, exp_alerts: []}
       - alertname: ReadygateGateTimedOut
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, namespace: shop, service: web}
             exp_annotations:
-              summary: A pod became Ready by its timeout, although its balancer had not called it healthy.
+              summary: A pod of shop/web became Ready by its timeout, although its balancer had not called it healthy.
       - {alertname: ReadygateGateTimedOut, eval_time: 30m, exp_alerts: []}
       - alertname: ReadygateGateTimedOut
         eval_time: 42m
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, namespace: bank, service: api}
             exp_annotations:
-              summary: A pod became Ready by its timeout, although its balancer had not called it healthy.
+              summary: A pod of bank/api became Ready by its timeout, although its balancer had not called it healthy.
+
+  - name: Released names its Service, for a new series and for one that rises, and a zero or another reason is no alert
+    interval: 1m
+    input_series:
+      - series: readygate_service_warnings_total{namespace="shop", service="web", reason="Released"}
+        values: _x5 1x55
+      - series: readygate_service_warnings_total{namespace="readygate", exported_namespace="bank", exported_service="api", reason="Released"}
+        values: 0x39 1x20
+      - series: readygate_service_warnings_total{namespace="shop", service="other", reason="TimedOut"}
+        values: 0+1x60
+    alert_rule_test:
+      - {alertname: ReadygateGateReleased, eval_time: 3m, exp_alerts: []}
+      - alertname: ReadygateGateReleased
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, service: web}
+            exp_annotations:
+              summary: The gate of shop/web was released with a warning, so a pod became Ready without its balancer's word.
+      - {alertname: ReadygateGateReleased, eval_time: 30m, exp_alerts: []}
+      - alertname: ReadygateGateReleased
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bank, service: api}
+            exp_annotations:
+              summary: The gate of bank/api was released with a warning, so a pod became Ready without its balancer's word.
+
+  - name: DrainTooShort names its Service, for a new series and for one that rises, and a zero or another reason is no alert
+    interval: 1m
+    input_series:
+      - series: readygate_service_warnings_total{namespace="shop", service="web", reason="DrainTooShort"}
+        values: _x5 1x55
+      - series: readygate_service_warnings_total{namespace="readygate", exported_namespace="bank", exported_service="api", reason="DrainTooShort"}
+        values: 0x39 1x20
+      - series: readygate_service_warnings_total{namespace="shop", service="other", reason="TimedOut"}
+        values: 0+1x60
+    alert_rule_test:
+      - {alertname: ReadygateDrainTooShort, eval_time: 3m, exp_alerts: []}
+      - alertname: ReadygateDrainTooShort
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, service: web}
+            exp_annotations:
+              summary: A pod of shop/web was stopped while it still had requests. The Service's Event DrainTooShort says why.
+      - {alertname: ReadygateDrainTooShort, eval_time: 30m, exp_alerts: []}
+      - alertname: ReadygateDrainTooShort
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bank, service: api}
+            exp_annotations:
+              summary: A pod of bank/api was stopped while it still had requests. The Service's Event DrainTooShort says why.
 
   - name: a balancer keeps failing, and another recovers
     interval: 1m

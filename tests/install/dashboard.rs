@@ -43,7 +43,7 @@ fn every_query_of_the_dashboard_has_an_answer() {
     let dashboard: Value = serde_json::from_slice(&dashboard).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();
     let queries = Vec::from_iter(panels.flat_map(|panel| panel["targets"].as_array().unwrap()));
-    assert!(queries.len() >= 12);
+    assert!(queries.len() >= 15);
     for query in queries
         .iter()
         .map(|target| target["expr"].as_str().unwrap())
@@ -59,6 +59,7 @@ fn every_query_of_the_dashboard_has_an_answer() {
     }
     let own = format!(r#"{{namespace="{}",service="web""#, ns.name);
     for query in [
+        format!("readygate_service_drains_total{own}}} == 1"),
         format!("readygate_service_pods_waiting{own}}} == 1"),
         format!(r#"readygate_pool_targets{own},state="unhealthy"}} == 1"#),
     ] {

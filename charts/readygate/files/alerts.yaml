@@ -81,30 +81,58 @@ groups:
           severity: warning
         annotations:
           summary: Service {{ $labels.namespace }}/{{ $labels.service }} has {{ $value }} pod(s) without its gate.
+      # In these three a series may appear with its first value, which increase() does not count.
       - alert: ReadygateGateTimedOut
-        # A series appears with its first value, which increase() does not count.
         expr: |
-          sum(
-            increase(readygate_gate_wait_seconds_count{reason="TimedOut"}[15m]) > 0
-            or readygate_gate_wait_seconds_count{reason="TimedOut"}
-              unless last_over_time(readygate_gate_wait_seconds_count{reason="TimedOut"}[1h] offset 15m)
+          sum by (namespace, service) (
+            label_replace(
+              label_replace(
+                increase(readygate_service_warnings_total{reason="TimedOut"}[15m]) > 0
+                or readygate_service_warnings_total{reason="TimedOut"} > 0
+                  unless last_over_time(readygate_service_warnings_total{reason="TimedOut"}[1h] offset 15m),
+                "namespace", "$1", "exported_namespace", "(.+)"
+              ),
+              "service", "$1", "exported_service", "(.+)"
+            )
           )
         labels:
           severity: warning
         annotations:
-          summary: A pod became Ready by its timeout, although its balancer had not called it healthy.
+          summary: A pod of {{ $labels.namespace }}/{{ $labels.service }} became Ready by its timeout, although its balancer had not called it healthy.
       - alert: ReadygateGateReleased
-        expr: sum(increase(readygate_gates_given_up_total{reason="Released"}[15m])) > 0
+        expr: |
+          sum by (namespace, service) (
+            label_replace(
+              label_replace(
+                increase(readygate_service_warnings_total{reason="Released"}[15m]) > 0
+                or readygate_service_warnings_total{reason="Released"} > 0
+                  unless last_over_time(readygate_service_warnings_total{reason="Released"}[1h] offset 15m),
+                "namespace", "$1", "exported_namespace", "(.+)"
+              ),
+              "service", "$1", "exported_service", "(.+)"
+            )
+          )
         labels:
           severity: warning
         annotations:
-          summary: A gate was released with a warning, so a pod became Ready without its balancer's word.
+          summary: The gate of {{ $labels.namespace }}/{{ $labels.service }} was released with a warning, so a pod became Ready without its balancer's word.
       - alert: ReadygateDrainTooShort
-        expr: sum(increase(readygate_drains_too_short_total[15m])) > 0
+        expr: |
+          sum by (namespace, service) (
+            label_replace(
+              label_replace(
+                increase(readygate_service_warnings_total{reason="DrainTooShort"}[15m]) > 0
+                or readygate_service_warnings_total{reason="DrainTooShort"} > 0
+                  unless last_over_time(readygate_service_warnings_total{reason="DrainTooShort"}[1h] offset 15m),
+                "namespace", "$1", "exported_namespace", "(.+)"
+              ),
+              "service", "$1", "exported_service", "(.+)"
+            )
+          )
         labels:
           severity: warning
         annotations:
-          summary: A pod was stopped while it still had traffic. Run kubectl get events -A --field-selector reason=DrainTooShort.
+          summary: A pod of {{ $labels.namespace }}/{{ $labels.service }} was stopped while it still had requests. The Service's Event DrainTooShort says why.
       - alert: ReadygateBalancerFailing
         expr: sum by (kind) (rate(readygate_balancer_call_duration_seconds_count{outcome=~"error|throttled", kind!="probe"}[3m])) > 0
         for: 10m
