@@ -73,7 +73,13 @@ fn restricted_pods_roll_without_loss_end_together_and_allow_a_plain_drain() {
     let began = Instant::now();
     kubectl(&["drain", &node.0, "--pod-selector=leaves=now"]).ok();
     let [app, helper] = [app, helper].map(|vigil| vigil.end() - began);
-    assert!((seconds(2)..EARLY).contains(&app), "{app:?}");
+    let metrics = http::get((install::pods()[0].address().ip(), 8080).into(), "/metrics");
+    let metrics = metrics.unwrap().body;
+    let ends = metrics
+        .lines()
+        .filter(|it| it.starts_with("readygate_drain_duration_seconds_"));
+    let ends = Vec::from_iter(ends.filter(|it| !it.contains("_bucket")));
+    assert!((seconds(2)..EARLY).contains(&app), "{app:?} {ends:?}");
     assert!(app.abs_diff(helper) < seconds(2), "{app:?} and {helper:?}");
 }
 
