@@ -1,8 +1,8 @@
 //! Which pods are in a balancer's pool, and who put them there.
 
 mod blue_green;
-mod dead_nodes;
 mod ipv6;
 mod mistakes;
 mod records;
 mod shared_pools;
+mod stranded;
