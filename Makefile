@@ -6,7 +6,7 @@ SCRIPTS = $(shell grep -rlE '^(\#!/usr/bin/env bash|\#!/bin/(ba)?sh|\# shellchec
 OLDEST_KUBERNETES = 1.30.3
 
 .PHONY: bench chart-files demo image installs lint tools
-.PHONY: test test-cluster test-image test-install test-oldest test-unit test-variants
+.PHONY: test test-cluster test-image test-install test-nodes test-oldest test-unit test-variants
 .NOTPARALLEL:
 
 test: lint test-unit test-cluster
@@ -39,6 +39,10 @@ test-variants:
 	LAB_HAPROXY=3.0 LAB_IPV6=1 lab/test ipv6:: haproxy_client:: haproxy_connections:: haproxy_setup:: \
 		three_rollouts_lose_nothing_when_readygate_registers
 
+# A cluster with three real workers.
+test-nodes:
+	LAB_WORKERS=3 lab/test nodes::
+
 test-oldest:
 	LAB_KUBERNETES=$(OLDEST_KUBERNETES) lab/test rollout::three_rollouts
 
@@ -60,7 +64,7 @@ test-image: image
 # Fetches ahead what the other targets would.
 tools:
 	lab/install image lint cluster test dns
-	LAB_HAPROXY=3.0 LAB_KUBERNETES=$(OLDEST_KUBERNETES) lab/install cluster
+	LAB_HAPROXY=3.0 LAB_CONTAINERD=2.1 LAB_KUBERNETES=$(OLDEST_KUBERNETES) lab/install cluster
 
 chart-files:
 	cp -r manifests/crds monitoring/alerts.yaml charts/readygate/files/

@@ -47,6 +47,10 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      # Not the usual 300 s: a lost node may have every replica.
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       # A preference, so that a cluster of one node still runs both.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

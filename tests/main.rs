@@ -13,5 +13,6 @@ mod gate;
 mod group;
 mod harness;
 mod install;
+mod nodes;
 mod pool;
 mod settings;

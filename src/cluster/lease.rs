@@ -13,6 +13,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
@@ -45,6 +46,8 @@ pub struct Candidate {
     /// When the last write is to be renewed.
     due: Instant,
     leadership: Leadership,
+    /// The host of the last holder that let the Lease lapse to this replica.
+    silent: watch::Sender<String>,
 }
 
 /// Until when the Lease is held by any replica, as far as this one has seen.
@@ -135,11 +138,17 @@ impl Candidate {
             seen: None,
             due: Instant::now(),
             leadership: Leadership::default(),
+            silent: watch::Sender::default(),
         }
     }
 
     pub(crate) fn leadership(&self) -> Leadership {
         self.leadership.clone()
+    }
+
+    /// Changes when this replica takes the Lease from a holder that did not free it, and names that one's host.
+    pub(crate) fn silent_holders(&self) -> watch::Receiver<String> {
+        self.silent.subscribe()
     }
 
     /// Takes the Lease when it is free and renews it, until dropped.
@@ -199,6 +208,8 @@ impl Candidate {
             return Ok(until.min(now + RENEW_EVERY + RETRY_AFTER));
         }
 
+        let silent = seen.holder().filter(|holder| *holder != self.identity);
+        let silent = silent.and_then(|holder| Some(holder.rsplit_once('_')?.0.to_owned()));
         let exists = lease.is_some();
         let mut lease = lease.unwrap_or_default();
         lease.metadata.name = Some(NAME.to_owned());
@@ -214,6 +225,9 @@ impl Candidate {
         lease.metadata.resource_version = Some(written.version.to_string());
         self.seen = Some(Sighting::after(None, Some(&lease), now));
         self.fence.hold_until(now + WRITES_FOR);
+        if let Some(host) = silent {
+            self.silent.send_replace(host);
+        }
         self.due = now + RENEW_EVERY;
         Ok(self.due)
     }

@@ -8,6 +8,7 @@ mod health;
 mod hook;
 mod inquiry;
 mod listen;
+mod predecessor;
 mod webhook;
 
 use std::net::TcpListener;
@@ -135,7 +136,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
     loops.spawn(admin.run(admin_listener, CancellationToken::new()));
 
-    let candidate = Candidate::new(client.clone(), namespace, fence);
+    let candidate = Candidate::new(client.clone(), namespace, fence.clone());
+    let (fenced, silent) = (
+        Api::new(client.clone(), Some(fence)),
+        candidate.silent_holders(),
+    );
+    loops.spawn(predecessor::mark_all(fenced, namespace.clone(), silent).map(Ok));
     if let Some(listener) = hook_listener {
         // No fence: whichever replica gets a hook's report writes its Event.
         let (api, (recorder, reports)) = (Api::new(client.clone(), None), Recorder::new());

@@ -6,6 +6,7 @@ mod aws_register;
 mod balancer_instances;
 mod balancer_schema;
 mod cluster_dns;
+mod gateway_api;
 mod gcp;
 mod haproxy_client;
 mod haproxy_connections;

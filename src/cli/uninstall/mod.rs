@@ -113,6 +113,11 @@ async fn without_namesakes(api: &Api, objects: Vec<Object>) -> anyhow::Result<Ve
     Ok(ours)
 }
 
+fn objects_of(slices: Vec<Slice>) -> Vec<Object> {
+    let object = |slice: Slice| Object::of_resource(Slice::RESOURCE, slice.key);
+    slices.into_iter().map(object).collect()
+}
+
 impl Uninstall {
     /// Whoever stops the controller must be able to open the gates in its place.
     async fn check_rights(&self) -> anyhow::Result<()> {
@@ -133,7 +138,7 @@ impl Uninstall {
         );
         let records = live::list::<Found>(&self.api, Some(&self.home)).await?;
         let records = Vec::from_iter(records.into_iter().flatten());
-        let slices = live::list::<Slice>(&self.api, None).await?;
+        let (_, slices) = self.slices().await?;
         let dependents = dependents::list(&index.catalog, &records, &slices, is_installed);
         if self.args.force {
             for line in &dependents {
@@ -220,17 +225,16 @@ impl Uninstall {
         let controller = self.of_kinds(&["Deployment", "RoleBinding"]);
         self.delete(&controller).await?;
         self.wait_for_lease_to_lapse().await?;
+        // Nothing would end them now, and their nodes would swallow traffic once their pods had stopped.
+        self.delete(&objects_of(self.slices().await?.0)).await?;
         // Deleting a definition holds up the garbage collector, which these are waiting for.
         let service = self.of_kinds(&["Service"]);
         self.delete(&service).await?;
         self.wait_until_gone(&[controller, service].concat())
             .await?;
 
-        let slices = live::list::<Slice>(&self.api, None).await?.into_iter();
-        let mut rest: Vec<_> = slices
-            .map(|slice| Object::of_resource(Slice::RESOURCE, slice.key))
-            .chain(self.records().await?)
-            .collect();
+        let mut rest = objects_of(self.slices().await?.1);
+        rest.extend(self.records().await?);
         let later = ["Namespace", "ClusterRoleBinding"];
         let objects = self.objects.iter().rev();
         rest.extend((objects.filter(|object| !later.contains(&object.kind()))).cloned());
@@ -246,6 +250,14 @@ impl Uninstall {
         rest.retain(|object| !self.args.dry_run || !earlier.contains(&object.kind()));
         self.delete(&rest).await?;
         self.wait_until_gone(&rest).await
+    }
+
+    /// The stand-ins, on which no route depends, and the early endpoints.
+    async fn slices(&self) -> anyhow::Result<(Vec<Slice>, Vec<Slice>)> {
+        let slices = live::list::<Slice>(&self.api, None).await?.into_iter();
+        Ok(slices.partition(|slice| {
+            slice.owner.is_none() && matches!(&slice.shape.ports[..], [port] if &*port.name == NAME)
+        }))
     }
 
     /// By label alone, so that a record which cannot be read goes too.

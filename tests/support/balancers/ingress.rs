@@ -28,10 +28,11 @@ fn launch(command: &mut Command, admin: SocketAddr, path: &str) -> Process {
     process
 }
 
-/// It reads the namespace's Ingresses from the cluster.
+/// It reads the namespace's routes from the cluster.
 pub struct Traefik {
     pub web: SocketAddr,
     pub api: SocketAddr,
+    pub provider: &'static str,
     namespace: String,
     process: Option<Process>,
 }
@@ -42,6 +43,7 @@ impl Traefik {
         Self {
             web: unique_address(),
             api: unique_address(),
+            provider: "kubernetesIngress",
             namespace: namespace.name.clone(),
             process: None,
         }
@@ -63,12 +65,13 @@ impl Traefik {
             &format!("--entryPoints.web.address={}", self.web),
             &format!("--providers.providersThrottleDuration={throttle}"),
             &format!(
-                "--providers.kubernetesIngress.endpoint=http://{}",
+                "--providers.{}.endpoint=http://{}",
+                self.provider,
                 api::PROXY
             ),
             &format!(
-                "--providers.kubernetesIngress.namespaces={}",
-                self.namespace
+                "--providers.{}.namespaces={}",
+                self.provider, self.namespace
             ),
         ]);
         self.process = Some(launch(&mut command, self.api, "/api/version"));
@@ -113,10 +116,11 @@ impl Envoy {
             "endpoints": [{"lb_endpoints": [endpoint(control_plane.address)]}],
         }});
         let odd = json!({"name": Self::EMPTY_CLUSTER, "load_assignment": {"cluster_name": "odd"}});
+        let listener = listener(web, json!({"route": {"cluster": pool}}));
         let bootstrap = json!({
             "node": {"id": "lab", "cluster": "lab"},
             "admin": {"address": socket(admin)},
-            "static_resources": {"clusters": [xds, odd, cluster], "listeners": [listener(web, &pool)]},
+            "static_resources": {"clusters": [xds, odd, cluster], "listeners": [listener]},
         });
         let config = scratch_path("envoy.json");
         fs::write(&config, bootstrap.to_string()).unwrap();
@@ -145,7 +149,7 @@ impl Envoy {
     }
 }
 
-fn socket(address: SocketAddr) -> Value {
+pub fn socket(address: SocketAddr) -> Value {
     json!({"socket_address": {"address": address.ip(), "port_value": address.port()}})
 }
 
@@ -170,10 +174,10 @@ fn assignment(namespace: &str, service: &str, cluster: &str) -> Value {
     }]})
 }
 
-/// It retries nothing, so every failure reaches the client.
-fn listener(address: SocketAddr, cluster: &str) -> Value {
+/// It takes the route's action for every request. It retries nothing, so every failure reaches the client.
+pub fn listener(address: SocketAddr, mut route: Value) -> Value {
     let filters = "type.googleapis.com/envoy.extensions.filters";
-    let route = json!({"match": {"prefix": "/"}, "route": {"cluster": cluster}});
+    route["match"] = json!({"prefix": "/"});
     let manager = json!({
         "@type": format!("{filters}.network.http_connection_manager.v3.HttpConnectionManager"),
         "stat_prefix": "web",

@@ -13,6 +13,7 @@ mod healing;
 mod last_target;
 mod mistakes;
 mod neighbours;
+mod nodes;
 mod registration;
 mod simulation;
 mod slices;

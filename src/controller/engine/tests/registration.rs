@@ -154,11 +154,16 @@ fn a_new_leader_whose_cache_is_behind_removes_nothing() {
         matches!(beliefs.last(), Some(Change::Pod(unheard_of, None)) if *unheard_of == key("web-2"))
     );
     rig.finish(Subject::Pool(pool()), Outcome::Failed);
-    assert_eq!(order(&rig), Order::default());
+    let kept = Order {
+        join: [(address(2), Joining::New)].into(),
+        ..Order::default()
+    };
+    assert_eq!(order(&rig), kept);
 
-    rig.change(Change::Pod(key("web-1"), None));
     rig.pod(&pod(2));
-    assert_eq!((order(&rig).join.len(), order(&rig).leave.len()), (1, 0));
+    rig.change(Change::Pod(key("web-1"), None));
+    assert_eq!(order(&rig).join, kept.join);
+    assert!(!order(&rig).leave.contains(&address(2)));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Register mode: keeps each pool's record in step with its Services, and orders the pool to follow it.
 
 mod claims;
+mod inherited;
 mod pool;
 mod present;
 mod reconcile;
@@ -10,6 +11,7 @@ mod tracked;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use self::inherited::Verification;
 use self::pool::Sighting;
 use self::tracked::Tracked;
 use crate::app::controller::engine::context::Context;
@@ -253,14 +255,19 @@ impl Register {
         outcome: Outcome,
         cx: &mut Context<'_>,
     ) {
-        let pool = &mut self.track(id).pool;
+        let Tracked {
+            pool, verification, ..
+        } = self.track(id);
+        if matches!(request, Request::Write(_)) && *verification == Verification::Failed {
+            *verification = Verification::Due;
+        }
         match (request, outcome) {
             (Request::Write(Write::Record { contents, .. }), Outcome::RecordSaved(version)) => {
                 pool.saved(contents, version, cx.now)
             }
             (_, Outcome::Record(found)) => pool.found(found),
             (_, Outcome::Verified) => pool.adopt(),
-            (Request::Read(Read::Verify(_)), _) => {}
+            (Request::Read(Read::Verify(_)), _) => *verification = Verification::Failed,
             _ => pool.failed(),
         }
         self.relink(id, cx.queue);

@@ -9,7 +9,6 @@ use jiff::Timestamp;
 
 use crate::app::clock::after;
 use crate::app::controller::protocol::{Read, Write};
-use crate::app::index::{Index, beliefs};
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pod::{Gate, Pod};
 use crate::app::model::pool::contents::{Contents, Found, Integrity};
@@ -238,19 +237,6 @@ impl Pool {
 
     pub fn is_inherited(&self) -> bool {
         matches!(self.state.or_before_doubt(), State::Inherited(_))
-    }
-
-    /// The live reads to make before an inherited record may become `next`, if that loses it any target.
-    pub fn verification(&self, next: &Record, index: &Index) -> Option<Read> {
-        let staying = self.is_inherited().then(|| next.staying())?;
-        let entries = self.record().entries();
-        let lost = entries.filter(|(_, address, entry)| {
-            entry.stage != Stage::Leaving && !staying.contains(address)
-        });
-        let (pods, services): (BTreeSet<Key>, BTreeSet<Key>) = lost
-            .map(|(service, _, entry)| (service.sibling(entry.pod.clone()), service.clone()))
-            .unzip();
-        (!pods.is_empty()).then(|| Read::Verify(beliefs(index, pods, services)))
     }
 
     /// The index is new enough to be believed about this record.

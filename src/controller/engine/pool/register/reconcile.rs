@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::Register;
 use super::claims::{Claims, Parts};
+use super::inherited::{Lost, Verification};
 use super::present::View;
 use super::standing::PoolsOf;
+use super::tracked::Tracked;
 use crate::app::clock::after;
 use crate::app::controller::engine::context::Context;
 use crate::app::controller::engine::pool::polls::{Attention, Polls};
@@ -29,11 +31,13 @@ struct Members<'a> {
     arriving: BTreeSet<Key>,
 }
 
-/// What a pool needs of its poll.
+/// What a pool needs of its poll, and of the API server.
 #[derive(Default)]
 struct Needs {
     order: Option<Order>,
     attention: Attention,
+    /// The live reads that its removals wait for.
+    verification: Option<Read>,
 }
 
 impl Register {
@@ -77,7 +81,14 @@ impl Register {
             &zones,
             cx,
         );
-        self.store(id, cx);
+        let Tracked {
+            pool, verification, ..
+        } = self.track(id);
+        let writes_first = *verification == Verification::Failed && pool.has_unrecorded();
+        match needs.verification.filter(|_| !writes_first) {
+            Some(verification) => cx.request(pool.read(id).unwrap_or(verification)),
+            None => self.store(id, cx),
+        }
         self.tidy(id, &members.parts, cx);
     }
 
@@ -109,7 +120,7 @@ impl Register {
         Members { parts, arriving }
     }
 
-    /// Brings the record up to date. The error is the read that has to succeed first.
+    /// Brings the record up to date. The error is the read that has to be tried first.
     fn advance<'a>(
         &mut self,
         id: &PoolId,
@@ -147,12 +158,21 @@ impl Register {
         }
 
         let claims = Claims::new(parts, pool.record(), view, now);
-        if pool.is_inherited() {
-            let next = pool.record().next(&claims.by_service, view, now);
-            pool.verification(&next, index).map_or(Ok(()), Err)?;
-            pool.adopt();
+        let next = || pool.record().next(&claims.by_service, view, now);
+        let lost = (pool.is_inherited())
+            .then(|| Lost::between(pool.record(), &next()))
+            .flatten();
+        match &lost {
+            Some(lost) if tracked.verification == Verification::Untried => {
+                return Err(lost.read(index));
+            }
+            Some(_) => {}
+            None => {
+                pool.adopt();
+                tracked.verification = Verification::Untried;
+                self.hand_over(id, parts, cx);
+            }
         }
-        self.hand_over(id, parts, cx);
 
         let tracked = self.track(id);
         let pool = &mut tracked.pool;
@@ -173,24 +193,27 @@ impl Register {
         }
         let served_before = |service: &Key, entry: &Entry| {
             let pod = index.pod(&service.sibling(entry.pod.clone()));
+            // After its node's reboot a pod is not Ready, while all else about it is as it was.
             !afresh.contains(service)
                 && pod
+                    .filter(|pod| pod.ready)
                     .and_then(|pod| pod.service_gate(&service.name))
                     .is_some_and(Gate::is_open)
         };
-        let record = pool.record().next(&claims.by_service, view, now);
-        let registrations = registrations(pool.contents(), parts);
-        pool.replace(
-            Contents {
-                record,
-                registrations,
-            },
-            served_before,
-            now,
-        );
+        let mut next = Contents {
+            record: pool.record().next(&claims.by_service, view, now),
+            registrations: registrations(pool.contents(), parts),
+        };
+        if let Some(lost) = &lost {
+            next = lost.kept_in(&next, pool.contents());
+        }
+        pool.replace(next, served_before, now);
         pool.note_proven(|address, since| view.is_healthy_since(address, since));
 
-        let order = pool.order(|key| index.pod(key).map(|pod| &**pod));
+        let mut order = pool.order(|key| index.pod(key).map(|pod| &**pod));
+        if let (Some(lost), Some(order)) = (&lost, &mut order) {
+            lost.distrust(order);
+        }
         let held_until = claims
             .last_until
             .into_iter()
@@ -206,7 +229,11 @@ impl Register {
         } else {
             Attention::None
         };
-        Ok(Needs { order, attention })
+        Ok(Needs {
+            order,
+            attention,
+            verification: lost.map(|lost| lost.read(index)),
+        })
     }
 
     /// Passes on the targets of each Service that now names this pool another way. To remove them would

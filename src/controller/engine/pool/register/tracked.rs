@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::claims::Parts;
+use super::inherited::Verification;
 use super::pool::Pool;
 use super::present::View;
 use crate::app::controller::engine::context::Context;
@@ -18,6 +19,7 @@ use crate::app::wire::event::Event;
 #[derive(Debug, Default)]
 pub(super) struct Tracked {
     pub pool: Pool,
+    pub verification: Verification,
     /// The Services that name the pool, are registered in it, or still have addresses in it, in order.
     pub services: Vec<Key>,
     /// The pools that were handed addresses of this one, until they have stored them.
