@@ -29,10 +29,13 @@ use crate::app::install::NAME;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::names::one_line;
 use crate::app::model::pool::balancer::Balancer;
+use crate::app::model::pool::contents::{Found, RegisteredPort};
 use crate::app::model::pool::listing::Failure;
+use crate::app::model::pool::record::PoolId;
 use crate::app::model::pool::verdict::{Finding, Question, Reading, Readings, Verdict};
-use crate::app::model::settings::plan::{Judge, Plan};
-use crate::app::wire::findings::{Findings, Pool, PoolState, Reply};
+use crate::app::model::service::{Port, Protocol};
+use crate::app::model::settings::plan::{Judge, Plan, Route};
+use crate::app::wire::findings::{Findings, MAX_LACKING, Pool, PoolState, Reply};
 
 const AT_ONCE: usize = 8;
 const POOLS_AT_ONCE: usize = 8;
@@ -95,12 +98,24 @@ impl Inquiries {
 
     /// `None` if it cannot be done just now.
     async fn findings(&self, service: &Key, deadline: Instant) -> Option<Findings> {
-        let (mut findings, plan) = {
+        let (mut findings, plan, registered) = {
             let catalog = self.catalog.read();
             let plan = Plan::new(&catalog, catalog.service(service)?);
-            (Findings::of(&plan, &catalog), plan)
+            let ids = plan
+                .fault()
+                .and(catalog.registration(service))
+                .into_iter()
+                .flatten();
+            let registered =
+                ids.filter_map(|id| Some((id.clone(), catalog.balancer(&id.balancer)?.clone())));
+            let registered: Vec<_> = registered.collect();
+            (Findings::of(&plan, &catalog), plan, registered)
         };
-        if let Judge::Pools { balancer, .. } = plan.judge.clone() {
+        let plans = timeout_at(deadline, self.as_registered(&plan, registered));
+        for plan in plans.await.ok()?.into_iter().chain([plan]) {
+            let Judge::Pools { balancer, .. } = plan.judge.clone() else {
+                continue;
+            };
             let pools = plan.pools().collect::<BTreeSet<_>>().len();
             sleep_until(self.turn(&balancer, pools, Instant::now())?).await;
             let expected = self.lookups.read(move |index| expected(&plan, index));
@@ -113,10 +128,48 @@ impl Inquiries {
                 deadline,
             };
             let reads = stream::iter(expected).map(|(name, expected)| reader.pool(name, expected));
-            findings.pools = reads.buffered(POOLS_AT_ONCE).collect().await;
+            let pools: Vec<_> = reads.buffered(POOLS_AT_ONCE).collect().await;
+            findings.pools.extend(pools);
         }
         findings.has_leader = timeout_at(deadline, self.has_leader()).await.ok().flatten();
         Some(findings)
+    }
+
+    /// A misconfigured Service stays in the pools that it is registered in. This is a plan for each of
+    /// their Balancers, with the ports that the records name.
+    async fn as_registered(&self, plan: &Plan, pools: Vec<(PoolId, Arc<Balancer>)>) -> Vec<Plan> {
+        let mut routes = BTreeMap::<Name, (Arc<Balancer>, Vec<Route>)>::new();
+        for (id, balancer) in pools {
+            let key = Key::new(self.home.clone(), id.record_name());
+            let Ok(Some(Some(found))) = self.api.get::<Found>(&key).await else {
+                continue;
+            };
+            let ports = found.contents.registrations.get(&plan.service.key);
+            let route = |port: &RegisteredPort| Route {
+                port: Port {
+                    name: Name::default(),
+                    number: 0,
+                    protocol: match port {
+                        RegisteredPort::Known(port) => port.protocol,
+                        RegisteredPort::Presumed(_) => Protocol::default(),
+                    },
+                    app_protocol: None,
+                    target: port.target(),
+                },
+                pool: id.pool.clone(),
+                zones: BTreeSet::new(),
+                binding: None,
+            };
+            let (_, routes) = routes
+                .entry(id.balancer.clone())
+                .or_insert((balancer, Vec::new()));
+            routes.extend(ports.into_iter().flatten().map(route));
+        }
+        let plan = |(balancer, routes)| Plan {
+            judge: Judge::Pools { balancer, routes },
+            ..plan.clone()
+        };
+        routes.into_values().map(plan).collect()
     }
 
     /// When so many pools of a Balancer may be read, unless that is too long from now.
@@ -235,9 +288,14 @@ fn judge(
         Verdict::of(readings, question)
     };
     let of_port = |addresses: &Vec<_>| addresses.iter().map(verdict).reduce(Verdict::or);
-    let verdicts: Vec<_> = (pods.values())
-        .filter_map(|ports| ports.iter().filter_map(of_port).reduce(Verdict::and))
-        .collect();
+    let (mut verdicts, mut lacking) = (Vec::new(), Vec::new());
+    for (pod, ports) in pods {
+        let verdict = ports.iter().filter_map(of_port).reduce(Verdict::and);
+        if !verdict.as_ref().is_some_and(Verdict::is_good) && lacking.len() < MAX_LACKING {
+            lacking.push(pod.clone());
+        }
+        verdicts.extend(verdict);
+    }
     let healthy = verdicts.iter().filter(|verdict| verdict.is_good()).count();
     let worst = verdicts.into_iter().max_by_key(|verdict| verdict.finding);
     let needed = balancer.spec.min_instances;
@@ -261,6 +319,7 @@ fn judge(
             _ => one_line(&worst.message, 500),
         },
         has_backup: None,
+        lacking,
     }
 }
 
@@ -289,6 +348,8 @@ mod tests {
             let pods =
                 (0..pods).map(|number| (number.to_string().into(), vec![vec![address(number)]]));
             let pool = judge("web".into(), &balancer, &readings, &pods.collect());
+            let unhealthy = (pool.healthy..pool.ready).map(|number| Name::from(number.to_string()));
+            assert_eq!(pool.lacking, Vec::from_iter(unhealthy));
             (pool.state, pool.healthy)
         };
         use {PoolState::*, State::*};

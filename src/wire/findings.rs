@@ -11,6 +11,8 @@ use crate::app::model::settings::catalog::Catalog;
 use crate::app::model::settings::plan::{Judge, Plan};
 
 pub const ANNOTATION: &str = "readygate.io/check";
+/// A reply must fit an annotation.
+pub const MAX_LACKING: usize = 20;
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -63,6 +65,9 @@ pub struct Pool {
     pub message: String,
     /// Whether an HAProxy backend has a `backup` server. `None` for the other kinds.
     pub has_backup: Option<bool>,
+    /// The Ready pods that it sends no traffic to, or the first [`MAX_LACKING`] of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacking: Vec<Name>,
 }
 
 /// From the best to the worst.

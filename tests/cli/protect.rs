@@ -5,12 +5,17 @@ use crate::support::process::readygate_command;
 use crate::support::targets::WebPool;
 use crate::support::*;
 
-fn protect(ns: &Namespace, more: &[&str]) -> Output {
+pub(super) fn protect(ns: &Namespace, more: &[&str]) -> Output {
     readygate(&[&["protect", "-n", &ns.name], more].concat())
 }
 
 /// Runs the pods first, as `kubectl apply -f DIR` would, and their Service afterwards.
-fn unprotected(ns: &Namespace, web: &Workload, count: usize, balancer: &str) -> Vec<Pod> {
+pub(super) fn unprotected(
+    ns: &Namespace,
+    web: &Workload,
+    count: usize,
+    balancer: &str,
+) -> Vec<Pod> {
     ns.apply(&web.clone().replicas(count).deployment());
     let old = ns.wait_for_ready("app=web", count);
     let service = service("web", &[("balancer", balancer), ("drain", "4s")]);

@@ -168,6 +168,14 @@ fn status_shows_real_hooks_real_pools_early_endpoints_and_what_is_unprotected() 
         assert!(text.contains(words), "{text}");
     }
 
+    // The pool that it is registered in serves on, whatever the Service names now.
+    Mistake::MistypedBalancer.make(&ns);
+    let text = eventually("the old pool", status, |text| {
+        text.contains("no such Balancer") && text.contains("HEALTHY")
+    });
+    assert_eq!(row(&text, &pool.name)[1..], ["web", "Serving", "2/2"]);
+    ns.annotate("services", "web", "balancer", Some(&ns.name));
+
     for pod in &pods {
         pod.set("health", false);
     }

@@ -1,70 +1,24 @@
 //! Which labels an old pod must lose, and whether anything else depends on them.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::core::{Selector, SelectorExt};
-
+use super::policy::{Labels, NETWORK, Policies};
+use super::view::Member;
 use crate::app::cli::survey::pod::TEMPLATE_HASH;
-use crate::app::cluster::api::resource_of;
-use crate::app::model::key::Key;
-use crate::app::model::pod::Pod;
 use crate::app::model::settings::catalog::Catalog;
-use crate::app::wire::{Resource, Wire};
 
-type Labels = BTreeMap<String, String>;
-
-/// The ways in which a NetworkPolicy selects pods.
-#[derive(Debug)]
-pub struct Policy {
-    key: Key,
-    /// Each with whether it can reach into other namespaces.
-    selectors: Vec<(Selector, bool)>,
-}
-
-impl Wire for Policy {
-    type Slim = Self;
-    const RESOURCE: Resource = resource_of::<NetworkPolicy>();
-
-    fn decode(json: &str) -> serde_json::Result<Self> {
-        let NetworkPolicy { metadata, spec } = serde_json::from_str(json)?;
-        let spec = spec.unwrap_or_default();
-        let from = spec
-            .ingress
-            .into_iter()
-            .flatten()
-            .filter_map(|rule| rule.from);
-        let to = spec.egress.into_iter().flatten().filter_map(|rule| rule.to);
-        let peers = (from.chain(to).flatten())
-            .filter_map(|peer| Some((peer.pod_selector?, peer.namespace_selector.is_some())));
-        let own = spec.pod_selector.map(|own| (own, false));
-        let selectors = peers.chain(own).map(|(selector, reaches)| {
-            let selector = Selector::try_from(selector).map_err(serde::de::Error::custom)?;
-            Ok((selector, reaches))
-        });
-        Ok(Self {
-            selectors: selectors.collect::<serde_json::Result<_>>()?,
-            key: Key::new(
-                metadata.namespace.unwrap_or_default(),
-                metadata.name.unwrap_or_default(),
-            ),
-        })
+/// The labels whose removal takes a pod out of all its Services and budgets, once it has lost its
+/// template's hash. The error says why there are none that can safely go.
+pub fn to_remove(
+    member: &Member,
+    catalog: &Catalog,
+    policies: &Policies,
+) -> Result<Vec<String>, String> {
+    let matters = |kind: &&&str| **kind == NETWORK.kind || member.is_meshed;
+    if let Some(kind) = policies.unread.iter().find(matters) {
+        return Err(format!(
+            "you may not list the kind {kind}, and one may select by a label that an old pod would lose"
+        ));
     }
-}
-
-impl Policy {
-    fn tells_apart(&self, namespace: &str, before: &Labels, after: &Labels) -> bool {
-        self.selectors.iter().any(|(selector, reaches)| {
-            (*reaches || *self.key.namespace == *namespace)
-                && selector.matches(before) != selector.matches(after)
-        })
-    }
-}
-
-/// The labels whose removal takes a pod out of all its Services, once it has lost its template's hash.
-/// The error says why there are none that can safely go.
-pub fn to_remove(pod: &Pod, catalog: &Catalog, policies: &[Policy]) -> Result<Vec<String>, String> {
-    let namespace = &pod.key.namespace;
+    let (pod, namespace) = (&member.pod, &member.pod.key.namespace);
     let before: Labels = pod
         .labels
         .iter()
@@ -75,12 +29,13 @@ pub fn to_remove(pod: &Pod, catalog: &Catalog, policies: &[Policy]) -> Result<Ve
         let mut after = labels.clone();
         after.remove(key);
         match policies
+            .rules
             .iter()
             .find(|policy| policy.tells_apart(namespace, &before, &after))
         {
             Some(policy) => Err(format!(
-                "NetworkPolicy {} selects by the label {key}, which an old pod would lose while it still serves",
-                policy.key
+                "{} {} selects by the label {key}, which an old pod would lose while it still serves",
+                policy.kind, policy.key
             )),
             None => Ok(after),
         }
@@ -103,6 +58,15 @@ pub fn to_remove(pod: &Pod, catalog: &Catalog, policies: &[Policy]) -> Result<Ve
                 .unwrap_or_else(|| Ok(left.clone()))?;
         }
     }
+    // A budget would count a pod that gets no traffic. One that no label can escape counts it until it is deleted.
+    for budget in &policies.budgets {
+        let mut tries = left.keys().filter_map(|key| without(&left, key).ok());
+        if budget.selects(&left)
+            && let Some(fewer) = tries.find(|after| !budget.selects(after))
+        {
+            left = fewer;
+        }
+    }
     let gone = before
         .into_keys()
         .filter(|key| !left.contains_key(key) && key != TEMPLATE_HASH);
@@ -113,20 +77,108 @@ pub fn to_remove(pod: &Pod, catalog: &Catalog, policies: &[Policy]) -> Result<Ve
 mod tests {
     use serde_json::{Value, json};
 
+    use super::super::policy::{BUDGET, MESH, Policy};
+    use super::super::tests::member;
     use super::*;
-    use crate::app::fixtures::{catalog, namespace, pod, read, service, with};
+    use crate::app::fixtures::{catalog, namespace, pod, service, with};
+    use crate::app::wire::Resource;
+
+    fn policy(kind: Resource, namespace: &str, spec: Value) -> Policy {
+        let policy = json!({"metadata": {"name": "p", "namespace": namespace}, "spec": spec});
+        Policy::decode(kind, &policy.to_string()).unwrap()
+    }
+
+    fn removed_under(
+        selector: Value,
+        annotations: Value,
+        policies: &Policies,
+    ) -> Result<String, String> {
+        let labels = json!({"app": "web", "tier": "front", TEMPLATE_HASH: "1"});
+        let pod = with(
+            pod(1),
+            json!({"metadata": {"labels": labels, "annotations": annotations}}),
+        );
+        let web = with(service("web", &[]), json!({"spec": {"selector": selector}}));
+        let catalog = catalog(&namespace(&[]), None, &[web]);
+        let member = member(&pod, &catalog).unwrap();
+        to_remove(&member, &catalog, policies).map(|labels| labels.join(","))
+    }
+
+    #[test]
+    fn a_mesh_that_selects_by_a_label_keeps_it_on_the_pod() {
+        let by_app = json!({"matchLabels": {"app": "web"}});
+        for (kind, namespace, spec, is_refused) in [
+            (MESH[0], "shop", json!({"selector": by_app}), true),
+            (MESH[1], "istio-system", json!({"selector": by_app}), true),
+            (
+                MESH[3],
+                "shop",
+                json!({"workloadSelector": {"labels": {"app": "web"}}}),
+                true,
+            ),
+            (MESH[4], "shop", json!({"workloadSelector": by_app}), true),
+            (MESH[8], "shop", json!({"podSelector": by_app}), true),
+            (MESH[0], "zoo", json!({"selector": by_app}), false),
+            (MESH[1], "shop", json!({"mtls": {"mode": "STRICT"}}), false),
+        ] {
+            let policies = Policies {
+                rules: vec![policy(kind, namespace, spec)],
+                ..Policies::default()
+            };
+            let why = removed_under(json!({}), json!({}), &policies).err();
+            let words = format!("{} {namespace}/p selects by the label app", kind.kind);
+            assert_eq!(
+                why.map(|why| why.starts_with(&words)),
+                is_refused.then_some(true),
+                "{words}"
+            );
+        }
+
+        let meshed = json!({"linkerd.io/proxy-version": "2"});
+        for (kind, annotations, is_refused) in [
+            ("Server", meshed, true),
+            ("Server", json!({}), false),
+            (NETWORK.kind, json!({}), true),
+        ] {
+            let policies = Policies {
+                unread: vec![kind],
+                ..Policies::default()
+            };
+            assert_eq!(
+                removed_under(json!({}), annotations, &policies).is_err(),
+                is_refused,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_label_that_a_budget_selects_by_goes_too_unless_a_policy_would_notice() {
+        let by_tier = json!({"matchLabels": {"tier": "front"}});
+        let removed = |selector: &Value, rules| {
+            let budgets = vec![policy(BUDGET, "shop", json!({"selector": selector}))];
+            let policies = Policies {
+                rules,
+                budgets,
+                unread: Vec::new(),
+            };
+            removed_under(json!({}), json!({}), &policies).unwrap()
+        };
+        assert_eq!(removed(&by_tier, Vec::new()), "app,tier");
+        assert_eq!(removed(&json!({}), Vec::new()), "app");
+        let rule = policy(NETWORK, "shop", json!({"podSelector": by_tier}));
+        assert_eq!(removed(&by_tier, vec![rule]), "app");
+    }
 
     #[test]
     fn a_label_goes_only_if_no_policy_would_notice() {
-        let labels = json!({"app": "web", "tier": "front", TEMPLATE_HASH: "1"});
-        let pod = read::<Pod>(&with(pod(1), json!({"metadata": {"labels": labels}})));
         let removed = |selector: Value, policy_in: &str, spec: &Value| {
-            let web = with(service("web", &[]), json!({"spec": {"selector": selector}}));
-            let catalog = catalog(&namespace(&[]), None, &[web]);
             let spec = with(json!({"podSelector": {}}), spec.clone());
-            let policy = json!({"metadata": {"name": "p", "namespace": policy_in}, "spec": spec});
-            let policy = Policy::decode(&policy.to_string()).unwrap();
-            to_remove(&pod, &catalog, &[policy]).map(|labels| labels.join(","))
+            let policies = Policies {
+                rules: vec![policy(NETWORK, policy_in, spec)],
+                ..Policies::default()
+            };
+            removed_under(selector, json!({}), &policies)
         };
         let by = |key: &str, value: &str| json!({"podSelector": {"matchLabels": {key: value}}});
         let (web, none) = (by("app", "web"), json!({}));

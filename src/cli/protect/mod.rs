@@ -1,25 +1,38 @@
 //! `readygate protect`.
 
+mod decide;
 mod labels;
+mod look;
 mod obstacle;
+mod patch;
+mod policy;
 mod replace;
+#[cfg(test)]
+mod tests;
+mod view;
 mod workload;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, stream};
 
-use self::labels::Policy;
+use self::decide::Run;
+use self::look::Looker;
 use self::obstacle::Obstacle;
-use self::replace::{Freed, Replacement};
+use self::replace::Replacement;
 use super::kubeconfig::Cluster;
-use super::live::{self, Scope};
+use super::live::Scope;
 use super::output::{count, plain};
 use super::summary::why_disabled;
 use super::survey::Survey;
 use super::survey::pod::{LivePod, Workload};
+use crate::app::model::duration;
 use crate::app::model::key::Key;
+
+/// How many Deployments are worked on at once. Each costs the API server three reads a second.
+const SIDE_BY_SIDE: usize = 32;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["service", "namespace", "all_namespaces"]))]
@@ -41,7 +54,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+    pub async fn run(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let (api, namespace) = self.scope.open(cluster).await?;
         let namespace = namespace.as_deref();
         let survey = Survey::take(&api, namespace).await?;
@@ -51,36 +64,47 @@ impl Args {
                 "No pod needs replacing. readygate check says whether anything else is amiss.\n",
             );
         }
-        // A policy in another namespace can select these pods too.
-        let policies = match live::list_if_allowed::<Policy>(&api, None).await? {
-            None => live::list_if_allowed::<Policy>(&api, namespace).await?,
-            all => all,
-        };
-
         let mut unfinished = 0;
-        for (workload, pods) in &work {
-            let replacement = Replacement {
-                api: &api,
-                survey: &survey,
-                policies: policies.as_deref().unwrap_or_default(),
-                workload,
-                timeout: self.timeout,
-                drain: self.drain,
-            };
-            let Err(obstacle) = self.protect(&replacement, pods, policies.as_deref()).await else {
-                continue;
+        let mut conclude = |workload: &Workload, result| {
+            let Err(obstacle) = result else {
+                return Ok(());
             };
             unfinished += 1;
-            match obstacle {
-                Obstacle::Failed(_) => replacement.say(&format!("stopped: {obstacle}"))?,
-                _ => replacement.say(&format!("left alone: {obstacle}"))?,
+            report(workload, &work[workload], &obstacle)
+        };
+
+        let (api, survey) = (&api, &survey);
+        let plans = stream::iter(&work).map(|(workload, pods)| async move {
+            let looker = Looker::new(api, survey, workload);
+            let mut replacement = Replacement::new(looker, self.run_for(survey, workload, pods));
+            (replacement.plan(self.dry_run).await, replacement)
+        });
+        let mut plans = plans.buffered(SIDE_BY_SIDE);
+        let mut planned = Vec::new();
+        while let Some((plan, replacement)) = plans.next().await {
+            match plan {
+                Ok(drains) => planned.push((drains, replacement)),
+                Err(obstacle) => conclude(replacement.workload(), Err(obstacle))?,
             }
-            if let Obstacle::Unsafe(_) = obstacle {
-                let command = plain(&obstacle::restart_command(workload, pods));
-                super::print(format!(
-                    "  An ordinary restart, which can lose requests: {command}\n"
-                ))?;
-            }
+        }
+        planned.sort_by_key(|(drains, _)| std::cmp::Reverse(*drains));
+        if !planned.is_empty() {
+            super::print(format!(
+                "{}, side by side: the drains take {}, besides the time that new pods need to turn Ready.\n",
+                count(planned.len(), "Deployment"),
+                duration::show(in_all(planned.iter().map(|(drains, _)| *drains)))
+            ))?;
+        }
+
+        let runs = stream::iter(planned).map(|(_, replacement)| async move {
+            (
+                replacement.workload(),
+                replacement.carry_out(self.dry_run).await,
+            )
+        });
+        let mut runs = runs.buffer_unordered(SIDE_BY_SIDE);
+        while let Some((workload, result)) = runs.next().await {
+            conclude(workload, result)?;
         }
         ensure!(
             unfinished == 0,
@@ -128,75 +152,46 @@ impl Args {
         Ok(work)
     }
 
-    async fn protect(
-        &self,
-        replacement: &Replacement<'_>,
-        pods: &[&LivePod],
-        policies: Option<&[Policy]>,
-    ) -> Result<(), Obstacle> {
-        let Replacement {
-            api,
-            survey,
-            workload,
-            ..
-        } = replacement;
-        obstacle::of_kind(workload)?;
-        // Whoever frees a pod must be able to delete it.
-        for verb in ["patch", "delete"] {
-            if !live::may(api, verb, "", Some(&workload.key.namespace)).await? {
-                return Err(Obstacle::Premature(format!("you may not {verb} its pods")));
-            }
-        }
-        let (mut strays, mut old) = (Vec::new(), Vec::new());
-        for live in pods {
-            match live.mark.clone() {
-                Some(mark) => strays.push(Freed {
-                    pod: (*live.pod).clone(),
-                    mark,
-                }),
-                None => old.push(*live),
-            }
-        }
-        if !strays.is_empty() {
-            let strays_left = format!("{} that an earlier run left", count(strays.len(), "pod"));
-            if self.dry_run {
-                replacement.say(&format!("would finish with {strays_left} (dry run)"))?;
-            } else {
-                replacement.say(&format!("finishing with {strays_left}"))?;
-                replacement.finish(strays).await?;
-            }
-        }
-
-        // An unready pod goes first: the Deployment cannot spare a Ready one while it has that.
-        old.sort_by_key(|live| live.pod.ready);
-        let mut left = &old[..];
-        while !left.is_empty() {
-            // Anew for each batch, since the Deployment may have changed, or readygate gone down.
-            let deployment = replacement.deployment().await?;
-            let deployment = deployment.context("there is no such Deployment")?;
-            let surge = obstacle::of_deployment(api, survey, policies, &deployment, left).await?;
-            let plan = format!(
-                "{}, {} at a time",
-                count(old.len(), "pod"),
-                surge.min(old.len())
-            );
-            if self.dry_run {
-                let names = Vec::from_iter(old.iter().map(|live| &*live.pod.key.name)).join(", ");
-                return Ok(replacement.say(&format!("would replace {plan}: {names} (dry run)"))?);
-            } else if left.len() == old.len() {
-                replacement.say(&format!("replacing {plan}"))?;
-            }
-            let (batch, rest) = left.split_at(surge.min(left.len()));
-            let mut freed = Vec::new();
-            for live in batch {
-                freed.extend(replacement.free(live).await?);
-            }
-            replacement.finish(freed).await?;
-            left = rest;
-        }
-        if !self.dry_run {
-            replacement.say(&format!("{} replaced", count(pods.len(), "pod")))?;
-        }
-        Ok(())
+    fn run_for(&self, survey: &Survey, workload: &Workload, pods: &[&LivePod]) -> Run {
+        let mut run = Run::default();
+        (run.timeout, run.drain) = (self.timeout, self.drain);
+        run.chosen = pods.iter().map(|live| live.pod.uid.clone()).collect();
+        let all = survey
+            .pods
+            .values()
+            .filter(|live| live.workload == *workload);
+        let others = all
+            .map(|live| &live.pod.uid)
+            .filter(|uid| !run.chosen.contains(*uid));
+        run.passed_over = others.cloned().collect();
+        run
     }
+}
+
+/// How long these waits take, if each begins as soon as there is room.
+fn in_all(waits: impl Iterator<Item = Duration>) -> Duration {
+    let mut lanes = [Duration::ZERO; SIDE_BY_SIDE];
+    for wait in waits {
+        lanes[0] = lanes[0].saturating_add(wait);
+        lanes.sort();
+    }
+    lanes[SIDE_BY_SIDE - 1]
+}
+
+fn say(workload: &Workload, what: &str) -> anyhow::Result<()> {
+    super::print(format!("{workload}: {}\n", plain(what)))
+}
+
+fn report(workload: &Workload, pods: &[&LivePod], obstacle: &Obstacle) -> anyhow::Result<()> {
+    match obstacle {
+        Obstacle::Failed(_) => say(workload, &format!("stopped: {obstacle}"))?,
+        _ => say(workload, &format!("left alone: {obstacle}"))?,
+    }
+    if let Obstacle::Unsafe(_) = obstacle {
+        let command = plain(&obstacle::restart_command(workload, pods));
+        super::print(format!(
+            "  An ordinary restart, which can lose requests: {command}\n"
+        ))?;
+    }
+    Ok(())
 }

@@ -2,15 +2,17 @@
 
 use anyhow::Context;
 use jiff::Timestamp;
+use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
-use super::labels::{self, Policy};
-use super::workload::{Deployment, ReplicaSet};
+use super::look::Looker;
+use super::policy::Policies;
+use super::view::{Member, View};
+use super::workload::ReplicaSet;
+use super::{labels, patch};
 use crate::app::cli::live;
-use crate::app::cli::survey::Survey;
 use crate::app::cli::survey::pod::{LivePod, Workload};
-use crate::app::cli::survey::service::LiveService;
-use crate::app::cluster::api::Api;
+use crate::app::cluster::api::{Api, api_resource};
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod;
 use crate::app::wire::{Resource, Wire};
@@ -73,80 +75,94 @@ pub fn restart_command(workload: &Workload, pods: &[&LivePod]) -> String {
     }
 }
 
-/// Returns how many of a Deployment's pods may be replaced at once.
+/// Whether these pods of the Deployment can be replaced. It changes nothing.
 pub async fn of_deployment(
-    api: &Api,
-    survey: &Survey,
-    policies: Option<&[Policy]>,
-    deployment: &Deployment,
-    pods: &[&LivePod],
-) -> Result<usize, Obstacle> {
+    looker: &Looker<'_>,
+    view: &View,
+    pods: &[&Member],
+) -> Result<(), Obstacle> {
+    let (api, catalog) = (looker.api, &looker.catalog);
+    let deployment = (view.deployment.as_ref()).context("there is no such Deployment")?;
     let unsafe_as = |why: &str| Err(Obstacle::Unsafe(why.into()));
-    let surge = match deployment.surge {
+    match deployment.surge {
         None => {
             return unsafe_as(
                 "its strategy is Recreate, so old and new pods must not run together",
             );
         }
         Some(0) => return unsafe_as("its maxSurge is 0, which allows no extra pod"),
-        Some(surge) => surge,
-    };
+        Some(_) => {}
+    }
     if deployment.is_rolling {
         return Err(Obstacle::Premature(
             "a rollout is under way; run this again when it has ended".into(),
         ));
     }
-    let Some(policies) = policies else {
-        return unsafe_as(
-            "you may not list NetworkPolicies, and one may select by a label that an old pod would lose",
-        );
-    };
-    let catalog = &survey.index.catalog;
-    for LivePod { pod, .. } in pods {
-        if pod.group.is_some() {
+    let policies = Policies::read(api, &looker.workload.key.namespace).await?;
+    let mut to_lose = Vec::new();
+    for member in pods {
+        if member.pod.group.is_some() {
             return unsafe_as("its pods are in a group, whose gates a change of members can close");
         }
-        labels::to_remove(pod, catalog, policies).map_err(Obstacle::Unsafe)?;
-        for service in catalog.selecting(&pod.key.namespace, &pod.labels) {
-            let live = LiveService::of(service, survey);
-            if let Some(fault) = live.plan.fault().filter(|_| !live.is_in_doubt) {
-                let (name, why) = (&service.key.name, &fault.message);
-                return Err(Obstacle::Premature(format!(
-                    "Service {name} is misconfigured: {why}"
-                )));
-            }
+        to_lose.push(labels::to_remove(member, catalog, &policies).map_err(Obstacle::Unsafe)?);
+        if let Some(why) = member.services.iter().find_map(|name| looker.fault(name)) {
+            return Err(Obstacle::Premature(why));
         }
     }
-    if let Some(old) = pods.first() {
-        let new = trial_pod(api, survey, old, pods).await?;
+    if let Some((old, labels)) = pods.first().zip(to_lose.first()) {
+        let new = trial_pod(looker, old, pods).await?;
         of_pod(api, &old.pod.key, &new["spec"]).await?;
+        rehearse(looker, old, labels).await?;
     }
-    Ok(surge)
+    (view.pools.doubt.clone()).map_or(Ok(()), |doubt| Err(Obstacle::Premature(doubt)))
+}
+
+/// Tries each write to an old pod by a dry run, so that no admission policy strands it halfway.
+async fn rehearse(looker: &Looker<'_>, old: &Member, labels: &[String]) -> Result<(), Obstacle> {
+    let (api, key) = (looker.api, &old.pod.key);
+    let refused =
+        |what: &str, why: String| Err(Obstacle::Unsafe(format!("{what} would be refused: {why}")));
+    for patch in patch::rehearsal(old, &looker.workload.key.name, labels) {
+        let trial = api.try_patch(Pod::RESOURCE, key, &patch).await;
+        match trial.map_err(live::cause)? {
+            trial if matches!(trial.code, 404 | 409) => {}
+            trial => trial
+                .result
+                .map(drop)
+                .or_else(|why| refused("a change to an old pod", why))?,
+        }
+    }
+    let params = DeleteParams::default().dry_run();
+    match api
+        .delete_with(&api_resource(Pod::RESOURCE), key, &params)
+        .await
+    {
+        Err(error) if !error.is_stale() => {
+            refused("deleting an old pod", live::cause(error).to_string())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The pod that the ReplicaSet would make now, by a dry run. It is an obstacle if that is no better.
-async fn trial_pod(
-    api: &Api,
-    survey: &Survey,
-    old: &LivePod,
-    all: &[&LivePod],
-) -> Result<Value, Obstacle> {
-    let key = old
-        .pod
-        .key
-        .sibling(old.controller.clone().context("a pod has no owner")?);
+async fn trial_pod(looker: &Looker<'_>, old: &Member, all: &[&Member]) -> Result<Value, Obstacle> {
+    let (api, catalog) = (looker.api, &looker.catalog);
+    let key = (old.pod.key).sibling(old.set.clone().context("a pod has no owner")?);
     let set = api.get::<ReplicaSet>(&key).await.map_err(live::cause)?;
-    let mut pod = set
-        .with_context(|| format!("there is no ReplicaSet {key}"))?
-        .template;
-    let more = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": null, "generateName": format!("{}-", key.name)}});
-    json_patch::merge(&mut pod, &more);
+    let set = set.with_context(|| format!("there is no ReplicaSet {key}"))?;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": key.name, "uid": set.uid, "controller": true});
+    let metadata =
+        json!({"name": null, "generateName": format!("{}-", key.name), "ownerReferences": [owner]});
+    let mut pod = set.template;
+    json_patch::merge(
+        &mut pod,
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),
+    );
     let trial = api.try_create(Pod::RESOURCE, &key.namespace, &pod).await;
     let trial = trial.map_err(live::cause)?;
     let pod = (trial.result)
         .map_err(|why| Obstacle::Premature(format!("one more pod would be refused: {why}")))?;
 
-    let catalog = &survey.index.catalog;
     let new = LivePod::decode(&pod.to_string(), catalog, Timestamp::now());
     let new = new.context("cannot read the new pod")?;
     let mut services =

@@ -1,305 +1,280 @@
-//! Replaces some pods of one Deployment.
-//!
-//! An old pod is freed from its ReplicaSet, and serves on. Once the Deployment can spare it, it is taken
-//! out of its Services, and after the drain it is deleted. Each step is one write that shows on the pod,
-//! so a later run goes on from wherever this one stops.
+//! Carries out the steps for one Deployment, and tells of them.
 
-use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use kube::api::{DeleteParams, Patch, Preconditions};
-use kube::core::Selector;
-use serde_json::{Value, json};
+use anyhow::{Context, anyhow};
+use kube::api::Patch;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::labels::{self, Policy};
-use super::workload::{Deployment, ReplicaSet};
+use super::decide::{Run, Step, decide, why_late};
+use super::look::Looker;
+use super::obstacle::{self, Obstacle};
+use super::policy::Policies;
+use super::view::{Member, Place, View};
+use super::{labels, patch};
 use crate::app::cli::live;
-use crate::app::cli::output::{count, plain};
-use crate::app::cli::survey::pod::{LivePod, MARK, Mark, TEMPLATE_HASH, Workload};
-use crate::app::cli::survey::{self, Survey};
-use crate::app::cluster::api::{Api, api_resource};
+use crate::app::cli::output::count;
+use crate::app::cli::survey::pod::Workload;
+use crate::app::clock;
 use crate::app::model::duration;
-use crate::app::model::gate::Reason;
-use crate::app::model::key::Name;
-use crate::app::model::names;
 use crate::app::model::pod::Pod;
 use crate::app::wire::Wire;
 
 const POLL: Duration = Duration::from_secs(1);
+/// After a thorough look that came to nothing, since each asks the balancer.
+const SLOW_POLL: Duration = Duration::from_secs(2);
 const REMIND: Duration = Duration::from_secs(20);
-/// Even where no drain is asked for, the endpoints need a moment to reach every node.
-const SHORTEST_DRAIN: Duration = Duration::from_secs(2);
+/// How many rounds in a row may fail, as they do while an API server restarts.
+const TRIES: usize = 10;
 
 pub struct Replacement<'a> {
-    pub api: &'a Api,
-    pub survey: &'a Survey,
-    pub policies: &'a [Policy],
-    pub workload: &'a Workload,
-    /// How long a replacement may take to turn Ready.
-    pub timeout: Duration,
-    /// In place of the drain that the Services ask for.
-    pub drain: Option<Duration>,
+    looker: Looker<'a>,
+    run: Run,
+    /// How many pods it set out to replace.
+    total: usize,
+    /// Why no more pods are freed. Those that have been are finished first.
+    obstacle: Option<Obstacle>,
+    next_word: Instant,
 }
 
-/// A pod that is out of its ReplicaSet.
-#[derive(Clone)]
-pub struct Freed {
-    pub pod: Pod,
-    pub mark: Mark,
+enum Round {
+    /// Go on after so long.
+    Next(Duration),
+    Last,
 }
 
-impl Replacement<'_> {
-    pub fn say(&self, what: &str) -> anyhow::Result<()> {
-        crate::app::cli::print(format!("{}: {}\n", self.workload, plain(what)))
+impl<'a> Replacement<'a> {
+    pub fn new(looker: Looker<'a>, run: Run) -> Self {
+        Self {
+            looker,
+            total: run.chosen.len(),
+            run,
+            obstacle: None,
+            next_word: Instant::now(),
+        }
     }
 
-    pub async fn deployment(&self) -> anyhow::Result<Option<Deployment>> {
-        let found = self.api.get::<Deployment>(&self.workload.key).await;
-        found.map_err(live::cause)
+    pub fn workload(&self) -> &'a Workload {
+        self.looker.workload
     }
 
-    /// `None` if the pod has gone meanwhile.
-    pub async fn free(&self, live: &LivePod) -> anyhow::Result<Option<Freed>> {
-        let (pod, catalog) = (&*live.pod, &self.survey.index.catalog);
-        let services = catalog.selecting(&pod.key.namespace, &pod.labels);
-        let timed_out = (self.survey.pods.values())
-            .filter(|one| one.workload == *self.workload && self.timed_out(one).is_some());
-        let mark = Mark {
-            deployment: self.workload.key.name.clone(),
-            replica_set: live.controller.clone().context("a pod has no owner")?,
-            hash: pod.labels.get(TEMPLATE_HASH).unwrap_or_default().into(),
-            services: services.map(|service| service.key.name.clone()).collect(),
-            drain_seconds: live.audit.asked_drain,
-            timed_out: timed_out.map(|one| one.pod.uid.clone()).collect(),
-        };
-        let labels = json!({TEMPLATE_HASH: null});
-        if !self
-            .patch(pod, labels, json!({MARK: serde_json::to_string(&mark)?}))
-            .await?
+    fn say(&self, what: &str) -> anyhow::Result<()> {
+        super::say(self.workload(), what)
+    }
+
+    /// Says what is to be done, and returns how long the drains will take. It changes nothing.
+    pub async fn plan(&mut self, is_dry: bool) -> Result<Duration, Obstacle> {
+        let (api, workload) = (self.looker.api, self.workload());
+        obstacle::of_kind(workload)?;
+        // Whoever frees a pod must be able to delete it.
+        for verb in ["patch", "delete"] {
+            if !live::may(api, verb, "", Some(&workload.key.namespace)).await? {
+                return Err(Obstacle::Premature(format!("you may not {verb} its pods")));
+            }
+        }
+        let glance = self.looker.glance().await?;
+        let view = self.looker.thoroughly(&glance).await?;
+        let strays = view.pods.len() - view.at(Place::Owned).count();
+        let is_chosen = |one: &&Member| self.run.chosen.contains(&one.pod.uid);
+        let mut old = Vec::from_iter(view.at(Place::Owned).filter(is_chosen));
+        if !old.is_empty()
+            && let Err(obstacle) = obstacle::of_deployment(&self.looker, &view, &old).await
         {
-            return Ok(None);
+            if strays == 0 {
+                return Err(obstacle);
+            }
+            self.refuse(obstacle);
+            old.clear();
         }
-        self.say(&format!(
-            "pod {} serves on while its replacement starts",
-            pod.key.name
-        ))?;
-        let pod = pod.clone();
-        Ok(Some(Freed { pod, mark }))
+
+        let surge = view.deployment.as_ref().and_then(|one| one.surge);
+        let surge = surge.unwrap_or_default().max(1);
+        if strays > 0 {
+            let left = format!("{} that an earlier run left", count(strays, "pod"));
+            self.say(&match is_dry {
+                true => format!("would finish with {left} (dry run)"),
+                false => format!("finishing with {left}"),
+            })?;
+        }
+        if !old.is_empty() {
+            let plan = format!(
+                "{}, {} at a time",
+                count(old.len(), "pod"),
+                surge.min(old.len())
+            );
+            let names = Vec::from_iter(old.iter().map(|one| &**one.name())).join(", ");
+            self.say(&match is_dry {
+                true => format!("would replace {plan}: {names} (dry run)"),
+                false => format!("replacing {plan}"),
+            })?;
+        }
+        let drains = view.pods.iter().map(|one| self.run.drain_of(one, &view));
+        let batches = u32::try_from((strays + old.len()).div_ceil(surge)).unwrap_or(u32::MAX);
+        Ok(drains.max().unwrap_or_default().saturating_mul(batches))
     }
 
-    /// Takes freed pods to their end. Those that the Deployment cannot spare in time are given back to it.
-    pub async fn finish(&self, mut freed: Vec<Freed>) -> anyhow::Result<()> {
-        let (mut give_up, mut ready_since) = (Instant::now() + self.timeout, HashMap::new());
-        let mut next_word = Instant::now() + REMIND;
+    pub async fn carry_out(mut self, is_dry: bool) -> Result<(), Obstacle> {
+        if is_dry {
+            return self.obstacle.map_or(Ok(()), Err);
+        }
+        self.next_word = Instant::now() + REMIND;
+        let mut failures = 0;
         loop {
-            let deployment = self.deployment().await?;
-            let pods = self.pods(deployment.as_ref()).await?;
-            let spare = self.spare(&freed, &pods, deployment.as_ref(), &mut ready_since);
-            let done: Vec<_> = freed
-                .extract_if(.., |one| spare.contains(&one.pod.uid))
-                .collect();
-            if !done.is_empty() {
-                self.retire(&done).await?;
-                give_up = Instant::now() + self.timeout;
-            } else if Instant::now() >= give_up {
-                return self.give_back(&freed, &pods).await;
-            } else if Instant::now() >= next_word {
-                self.say(&format!("still waiting: {}", self.why_late(&freed, &pods)))?;
-                next_word = Instant::now() + REMIND;
+            match self.round().await {
+                Ok(Round::Last) => return self.obstacle.map_or(Ok(()), Err),
+                Ok(Round::Next(pause)) => {
+                    failures = 0;
+                    sleep(pause).await;
+                }
+                Err(error) if failures == TRIES => return Err(error.into()),
+                Err(_) => {
+                    failures += 1;
+                    sleep(SLOW_POLL).await;
+                }
             }
-            if freed.is_empty() {
-                return Ok(());
-            }
-            sleep(POLL).await;
         }
     }
 
-    /// The Deployment's pods as they are now, with the freed ones that it still selects.
-    async fn pods(&self, deployment: Option<&Deployment>) -> anyhow::Result<Vec<LivePod>> {
-        let Some(deployment) = deployment else {
-            return Ok(Vec::new());
+    fn refuse(&mut self, obstacle: Obstacle) {
+        self.run.chosen.clear();
+        self.obstacle.get_or_insert(obstacle);
+    }
+
+    async fn round(&mut self) -> anyhow::Result<Round> {
+        let glance = self.looker.glance().await?;
+        self.observe(&glance).await?;
+        // They are read first, so that nothing slow stands between the pods' read and the write.
+        let policies = match decide(&glance, &self.run, clock::now()) {
+            Step::Wait => return self.wait(&glance, POLL),
+            Step::TakeOut(pod) => {
+                Some(Policies::read(self.looker.api, &pod.pod.key.namespace).await?)
+            }
+            _ => None,
         };
-        let labels = Selector::try_from(deployment.selector.clone())?.to_string();
-        let namespace = &self.workload.key.namespace;
-        let mut pods =
-            survey::list_pods(self.api, &self.survey.index, Some(namespace), Some(labels)).await?;
-        pods.retain(|live| live.workload == *self.workload && !live.pod.is_leaving());
-        Ok(pods)
-    }
-
-    /// The UIDs of the freed pods that can go: those that are out of their Services, and one for each
-    /// replacement that is available. One that is unready goes first, but no sooner: it may recover.
-    fn spare(
-        &self,
-        freed: &[Freed],
-        pods: &[LivePod],
-        deployment: Option<&Deployment>,
-        ready_since: &mut HashMap<Name, Instant>,
-    ) -> BTreeSet<Name> {
-        let catalog = &self.survey.index.catalog;
-        let (replicas, min_ready) =
-            deployment.map_or((0, Duration::ZERO), |one| (one.replicas, one.min_ready));
-        let (old, new): (Vec<_>, Vec<_>) = pods.iter().partition(|live| live.mark.is_some());
-        let (ready, unready): (Vec<&LivePod>, _) = new.into_iter().partition(|live| live.pod.ready);
-        ready_since.retain(|uid, _| ready.iter().any(|live| live.pod.uid == *uid));
-        let mut available = 0;
-        for live in ready {
-            let since = ready_since
-                .entry(live.pod.uid.clone())
-                .or_insert_with(Instant::now);
-            available += usize::from(self.is_trusted(live, freed) && since.elapsed() >= min_ready);
+        let view = self.looker.thoroughly(&glance).await?;
+        self.observe(&view).await?;
+        let (pod, patch, news) = match decide(&view, &self.run, clock::now()) {
+            Step::Wait => return self.wait(&view, SLOW_POLL),
+            Step::Done if self.obstacle.is_some() => return Ok(Round::Last),
+            Step::Done => {
+                self.say(&format!("{} replaced", count(self.total, "pod")))?;
+                return Ok(Round::Last);
+            }
+            Step::Stop => return self.stop(&view),
+            Step::Delete(pod) => return self.delete(pod).await,
+            Step::Free(pod) => {
+                // Anew for each pod, since a quota may have filled up, or readygate gone down.
+                match obstacle::of_deployment(&self.looker, &view, &[pod]).await {
+                    Err(Obstacle::Failed(error)) => return Err(error),
+                    Err(obstacle) => {
+                        self.refuse(obstacle);
+                        return Ok(Round::Next(Duration::ZERO));
+                    }
+                    Ok(()) => {}
+                }
+                let patch = patch::free(pod, &self.workload().key.name);
+                (pod, patch, Some("serves on while its replacement starts"))
+            }
+            Step::TakeOut(pod) => {
+                let Some(policies) = &policies else {
+                    return Ok(Round::Next(POLL));
+                };
+                let labels = labels::to_remove(pod, &self.looker.catalog, policies);
+                let labels = labels.map_err(|why| anyhow!("pod {}: {why}", pod.name()))?;
+                (pod, patch::take_out(pod, &labels), None)
+            }
+            Step::Doom(pod) => (pod, patch::doom(pod), None),
+            Step::GiveBack(pod) => {
+                let set = pod.set.as_ref().and_then(|name| view.sets.get(name));
+                let patch = patch::give_back(pod, set.context("its ReplicaSet is gone")?);
+                let why = self.out_of_time(&view);
+                self.refuse(why);
+                (pod, patch, Some("serves on, and is back in its ReplicaSet"))
+            }
+        };
+        if let (true, Some(news)) = (self.patch(pod, patch).await?, news) {
+            self.say(&format!("pod {} {news}", pod.name()))?;
         }
-        let mut serving = Vec::from_iter(old.iter().map(|live| &live.pod));
-        serving.retain(|pod| {
-            catalog
-                .selecting(&pod.key.namespace, &pod.labels)
-                .next()
-                .is_some()
-        });
-        serving.sort_by_key(|pod| !pod.ready);
-        // An unready pod does not stand in for another that waits for its own turn.
-        let missing = replicas.saturating_sub(available);
-        let waiting = unready.iter().filter(|live| self.is_old(live)).count();
-        let needed = (serving.iter().enumerate())
-            .filter(|(place, pod)| place + if pod.ready { 0 } else { waiting } < missing);
-        let needed = BTreeSet::from_iter(needed.map(|(_, pod)| &pod.uid));
-        let uids = freed.iter().map(|one| &one.pod.uid);
-        uids.filter(|uid| !needed.contains(uid)).cloned().collect()
+        Ok(Round::Next(Duration::ZERO))
     }
 
-    /// Whether being Ready shows that it gets traffic. It does not for a pod that has just been made
-    /// without its gate, nor for a replacement that the balancer never took.
-    fn is_trusted(&self, live: &LivePod, freed: &[Freed]) -> bool {
-        let is_earlier = |one: &Freed| one.mark.timed_out.contains(&live.pod.uid);
-        (!live.audit.replacing_helps || self.is_old(live))
-            && (self.timed_out(live).is_none() || freed.iter().any(is_earlier))
-    }
-
-    /// It needs replacing, and was there when the command began.
-    fn is_old(&self, live: &LivePod) -> bool {
-        let earlier = self.survey.pods.get(&live.pod.key);
-        live.audit.replacing_helps && earlier.is_some_and(|earlier| earlier.pod.uid == live.pod.uid)
-    }
-
-    /// A gate that a Service still asks for, and that opened as `TimedOut`.
-    fn timed_out<'a>(&self, live: &'a LivePod) -> Option<&'a str> {
-        let (pod, catalog) = (&live.pod, &self.survey.index.catalog);
-        let wanted = catalog.wants(&pod.key.namespace, &pod.labels).gates;
-        let (gate, _) = live.given_up().find(|(gate, reason)| {
-            *reason == Reason::TimedOut.as_str()
-                && wanted.iter().any(|one| names::service_gate(one) == *gate)
-        })?;
-        Some(gate)
-    }
-
-    async fn retire(&self, freed: &[Freed]) -> anyhow::Result<()> {
-        let drain = freed.iter().map(|one| one.mark.drain_seconds);
-        let asked = Duration::from_secs(drain.max().unwrap_or_default());
-        let drain = self.drain.unwrap_or(asked).max(SHORTEST_DRAIN);
-        for Freed { pod, .. } in freed {
-            let gone = labels::to_remove(pod, &self.survey.index.catalog, self.policies);
-            let gone = gone.map_err(|why| anyhow!("pod {}: {why}", pod.key.name))?;
-            let labels = gone.into_iter().map(|key| (key, Value::Null));
-            if self
-                .patch(pod, Value::Object(labels.collect()), json!({}))
-                .await?
-            {
-                let (name, drain) = (&pod.key.name, duration::show(drain));
-                self.say(&format!(
-                    "pod {name} is out of its Services, and drains for {drain}"
-                ))?;
+    async fn observe(&mut self, view: &View) -> anyhow::Result<()> {
+        let draining = self.run.observe(view, clock::now());
+        // A budget does not notice a pod that leaves it, but counts again when one that stays changes.
+        let sibling = view.at(Place::Owned).max_by_key(|one| one.is_protected);
+        if let Some(sibling) = sibling.filter(|_| !draining.is_empty()) {
+            for poke in patch::poke(sibling) {
+                if let Err(error) = self.patch(sibling, poke).await {
+                    self.say(&format!("a budget may still count an old pod: {error:#}"))?;
+                }
             }
         }
-        sleep(drain).await;
-        for Freed { pod, .. } in freed {
-            let params = DeleteParams::default().preconditions(Preconditions {
-                uid: Some(pod.uid.to_string()),
-                resource_version: None,
-            });
-            match self
-                .api
-                .delete_with(&api_resource(Pod::RESOURCE), &pod.key, &params)
-                .await
-            {
-                Err(error) if !error.is_stale() => return Err(live::cause(error)),
-                _ => self.say(&format!("pod {} is deleted", pod.key.name))?,
-            }
+        for pod in draining {
+            let (name, drain) = (pod.name(), duration::show(self.run.drain_of(pod, view)));
+            self.say(&format!(
+                "pod {name} is out of its Services, and drains for {drain}"
+            ))?;
         }
         Ok(())
     }
 
-    /// Always an error. The ReplicaSet adopts the pods again, and deletes the unready ones that it made for them.
-    async fn give_back(&self, freed: &[Freed], pods: &[LivePod]) -> anyhow::Result<()> {
-        let only_seems_ready =
-            |live: &LivePod| live.mark.is_none() && live.pod.ready && !self.is_trusted(live, freed);
-        for Freed { pod, mark } in freed {
-            let (name, key) = (&pod.key.name, pod.key.sibling(mark.replica_set.clone()));
-            let set = self
-                .api
-                .get::<ReplicaSet>(&key)
-                .await
-                .map_err(live::cause)?;
-            // One that a rollout has scaled down would delete the pod at once, and so might one
-            // that has to choose between Ready pods.
-            if set.is_none_or(|set| set.replicas == 0) || pods.iter().any(only_seems_ready) {
-                self.say(&format!(
-                    "pod {name} serves on, out of its ReplicaSet, until this is run again"
-                ))?;
-            } else if self
-                .patch(pod, json!({TEMPLATE_HASH: mark.hash}), json!({MARK: null}))
-                .await?
-            {
-                self.say(&format!(
-                    "pod {name} serves on, and is back in its ReplicaSet"
-                ))?;
+    fn wait(&mut self, view: &View, pause: Duration) -> anyhow::Result<Round> {
+        let only_drains = view.at(Place::Out).next().is_some()
+            && view.at(Place::Freed).next().is_none()
+            && view.pools.doubt.is_none();
+        if Instant::now() >= self.next_word {
+            if !only_drains {
+                let why = why_late(view, &self.run, clock::now());
+                self.say(&format!("still waiting: {why}"))?;
+            }
+            self.next_word = Instant::now() + REMIND;
+        }
+        Ok(Round::Next(pause))
+    }
+
+    fn out_of_time(&self, view: &View) -> Obstacle {
+        let timeout = duration::show(self.run.timeout);
+        let why = why_late(view, &self.run, clock::now());
+        anyhow!("not every pod had a Ready replacement within {timeout}: {why}").into()
+    }
+
+    fn stop(&mut self, view: &View) -> anyhow::Result<Round> {
+        for pod in view.pods.iter().filter(|one| one.place != Place::Owned) {
+            let name = pod.name();
+            self.say(&format!(
+                "pod {name} serves on, out of its ReplicaSet, until this is run again"
+            ))?;
+        }
+        let why = self.out_of_time(view);
+        self.refuse(why);
+        Ok(Round::Last)
+    }
+
+    async fn delete(&self, member: &Member) -> anyhow::Result<Round> {
+        let Pod { key, version, .. } = &*member.pod;
+        match self.looker.api.delete(Pod::RESOURCE, key, *version).await {
+            Ok(()) => self.say(&format!("pod {} is deleted", key.name))?,
+            Err(error) if error.is_stale() => {}
+            Err(error) => {
+                return Err(live::cause(error).context(format!("cannot delete pod {key}")));
             }
         }
-        bail!(
-            "{} had no Ready replacement within {}: {}",
-            count(freed.len(), "pod"),
-            duration::show(self.timeout),
-            self.why_late(freed, pods)
-        )
+        Ok(Round::Next(Duration::ZERO))
     }
 
-    fn why_late(&self, freed: &[Freed], pods: &[LivePod]) -> String {
-        let is_late = |live: &&LivePod| {
-            live.mark.is_none() && !(live.pod.ready && self.is_trusted(live, freed))
-        };
-        let none = "none was made, or minReadySeconds has not passed";
-        let Some(late) = pods.iter().find(is_late) else {
-            return none.into();
-        };
-        match self.timed_out(late).filter(|_| late.pod.ready) {
-            Some(gate) => format!(
-                "pod {}'s gate {gate} opened as TimedOut, so it may get no traffic; mend the cause, and delete that pod",
-                late.pod.key.name
-            ),
-            None => what_holds(late),
-        }
-    }
-
-    /// Whether the pod was still there.
-    async fn patch(&self, pod: &Pod, labels: Value, annotations: Value) -> anyhow::Result<bool> {
-        let metadata = json!({"uid": pod.uid, "labels": labels, "annotations": annotations});
-        let patch = Patch::Merge(json!({"metadata": metadata}));
-        match self.api.patch(Pod::RESOURCE, &pod.key, &patch).await {
+    /// Whether the pod was still as it had been read.
+    async fn patch(&self, member: &Member, patch: Value) -> anyhow::Result<bool> {
+        let key = &member.pod.key;
+        match self
+            .looker
+            .api
+            .patch(Pod::RESOURCE, key, &Patch::Merge(patch))
+            .await
+        {
             Ok(_) => Ok(true),
-            Err(error) if error.is_stale() && !error.is_conflict() => Ok(false),
-            Err(error) => Err(live::cause(error).context(format!("cannot change pod {}", pod.key))),
+            Err(error) if error.is_stale() => Ok(false),
+            Err(error) => Err(live::cause(error).context(format!("cannot change pod {key}"))),
         }
-    }
-}
-
-fn what_holds(live: &LivePod) -> String {
-    let (pod, name) = (&live.pod, &live.pod.key.name);
-    let closed = pod.gates.iter().find(|gate| !gate.is_open());
-    match closed.and_then(|gate| gate.condition.as_ref()) {
-        _ if pod.ready => format!("pod {name} was created without its gate or drain too"),
-        _ if pod.node.is_none() => format!("pod {name} was not scheduled"),
-        Some(held) => format!("pod {name} was {}: {}", held.reason, held.message),
-        None => format!("pod {name} was not Ready"),
     }
 }

@@ -6,6 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::view::Member;
+use crate::app::cli::survey::pod::TEMPLATE_HASH;
 use crate::app::wire::json::{NumberOrName, Object};
 use crate::app::wire::{Resource, Wire};
 
@@ -23,7 +25,23 @@ pub struct Deployment {
 #[derive(Debug)]
 pub struct ReplicaSet {
     pub replicas: usize,
+    pub uid: String,
     pub template: Value,
+    /// The API server refuses its new pods, as over a quota.
+    pub is_refused: bool,
+}
+
+impl ReplicaSet {
+    /// Once the pod has its hash again.
+    pub fn would_adopt(&self, member: &Member) -> bool {
+        let mut labels = self.template["metadata"]["labels"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        labels.all(|(key, value)| {
+            key == TEMPLATE_HASH || member.pod.labels.get(key) == value.as_str()
+        })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -93,8 +111,16 @@ impl Wire for ReplicaSet {
     const RESOURCE: Resource = Resource::new("apps", "v1", "ReplicaSet", "replicasets");
 
     fn decode(json: &str) -> serde_json::Result<Self> {
-        let spec = serde_json::from_str::<Object<Spec>>(json)?.spec;
+        let Object {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str::<Object<Spec, Value>>(json)?;
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
         Ok(Self {
+            is_refused: conditions
+                .any(|one| one["reason"] == "FailedCreate" && one["status"] == "True"),
+            uid: metadata.uid.to_string(),
             replicas: spec.replicas,
             template: spec.template,
         })

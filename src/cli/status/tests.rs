@@ -134,6 +134,11 @@ fn a_terminating_pod_is_shown_with_what_holds_it() {
             verdict("False", "InPool"),
             "InPool 10s 3 connections",
         ),
+        (
+            exec.clone(),
+            json!([{"type": "readygate.io/deregistered", "status": "False", "reason": "LastTarget", "message": "a stand-in keeps its node"}]),
+            "LastTarget 10s a stand-in keeps its node",
+        ),
         (exec, verdict("True", "Deregistered"), "Deregistered 10s"),
     ] {
         let leaving = pod("leaving", "web", |pod| {

@@ -54,9 +54,6 @@ pub struct Mark {
     pub hash: String,
     pub services: Vec<Name>,
     pub drain_seconds: u64,
-    /// The UIDs of the Deployment's pods whose gates had timed out before, which are no replacements.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub timed_out: Vec<Name>,
 }
 
 /// Why a terminating pod is still there.
