@@ -1,4 +1,4 @@
-//! Three rollouts under load: with nothing, with a sleep, and with readygate. `lab/demo` runs this on the lab's node.
+//! Rollouts under load: with nothing, with a sleep, and with readygate. `lab/demo` runs this on the lab's node.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
@@ -25,6 +25,13 @@ enum Protection {
     Readygate,
 }
 
+struct Balancer {
+    /// How long it takes to hear that a pod has come or gone.
+    lag: Duration,
+    /// readygate can ask it.
+    has_api: bool,
+}
+
 struct Rollout {
     start: Instant,
     length: Duration,
@@ -33,30 +40,47 @@ struct Rollout {
 }
 
 fn main() {
+    use Protection::*;
     println!(
-        "{REPLICAS} pods behind HAProxy: checks every 2 s, three to rise, and a registrar that is 1 s late.\n\
+        "{REPLICAS} pods behind HAProxy, which checks every 2 s and needs three passes. One client keeps its connection alive.\n\
         Among the quick requests, every 6 s one begins that takes {SLOW} s."
     );
-    let rollouts = [
-        ("With nothing", Protection::Nothing),
-        ("With a preStop sleep of 15 s", Protection::Sleep),
-        ("With readygate and drain: auto", Protection::Readygate),
-    ];
-    let rollouts = rollouts.map(|(title, protection)| {
+    let (lag, has_api) = (seconds(1), true);
+    table(
+        "The balancer is 1 s late, and readygate can ask it",
+        &Balancer { lag, has_api },
+        &[Nothing, Sleep, Readygate],
+    );
+    let (lag, has_api) = (seconds(25), false);
+    table(
+        "The balancer is 25 s late, and has no API",
+        &Balancer { lag, has_api },
+        &[Sleep, Readygate],
+    );
+}
+
+fn table(heading: &str, balancer: &Balancer, protections: &[Protection]) {
+    println!("\n=== {heading}");
+    let rollouts = Vec::from_iter(protections.iter().map(|protection| {
+        let title = match protection {
+            Protection::Nothing => "With nothing",
+            Protection::Sleep => "With a preStop sleep of 15 s",
+            Protection::Readygate => "With readygate and drain: auto",
+        };
         println!("\n{title}");
-        (title, roll(protection))
-    });
+        (title, roll(*protection, balancer))
+    }));
     println!(
         "\nOne column is {STEP:?}.   . starting   + held by the gate   # Ready   - terminating   X requests lost"
     );
     for (title, rollout) in &rollouts {
         rollout.show(title);
     }
-    let [.., (_, protected)] = rollouts;
+    let (_, protected) = rollouts.last().unwrap();
     assert_eq!(protected.tally.lost, [], "readygate lost requests");
 }
 
-fn roll(protection: Protection) -> Rollout {
+fn roll(protection: Protection, balancer: &Balancer) -> Rollout {
     let lab = match protection {
         Protection::Nothing | Protection::Sleep => Lab::without_readygate(),
         Protection::Readygate => Lab::exclusive(),
@@ -75,11 +99,10 @@ fn roll(protection: Protection) -> Rollout {
             web = web.spec("terminationGracePeriodSeconds", json!(20));
         }
         Protection::Readygate => {
-            let balancer = ns.balancer(haproxy.spec("Observe"));
-            ns.apply(&service(
-                "web",
-                &[("balancer", &balancer), ("drain", "auto")],
-            ));
+            let name = (balancer.has_api).then(|| ns.balancer(haproxy.spec("Observe")));
+            let mut annotations = vec![("drain", "auto")];
+            annotations.extend(name.as_deref().map(|name| ("balancer", name)));
+            ns.apply(&service("web", &annotations));
             ns.wait_for_injection(&web);
         }
     }
@@ -94,12 +117,13 @@ fn roll(protection: Protection) -> Rollout {
         };
         wait_until("HAProxy to use the pods", || pods.iter().all(is_up));
     };
-    with_registrar(&ns, &haproxy, "web", seconds(1), || {
+    with_registrar(&ns, &haproxy, "web", balancer.lag, || {
         wait_until_up();
         println!("  rolling them under load");
         let (watch, start) = (ns.watch("pods"), Instant::now());
         let frontend = haproxy.frontend(&pool);
-        let load = Load::start(frontend).with_slow_requests(frontend, SLOW, seconds(6));
+        let load = Load::start(frontend).with_kept_alive_client(frontend, "/");
+        let load = load.with_slow_requests(frontend, SLOW, seconds(6));
         ns.roll("deployments", "web");
         wait_until_up();
         let (length, tally) = (start.elapsed(), load.stop());
