@@ -130,7 +130,8 @@ fn shortfall(
     }
     let added = grace::marked(&metadata).unwrap_or(0);
     let given = metadata.annotation(HOOK).and_then(Range::parse);
-    let range = wanted.map(|wanted| wanted.range);
+    // A new pod's grace period would be lowered as this one's was.
+    let range = wanted.map(|wanted| hook::fitted(&as_review(json), &metadata, wanted.range));
     let unwatched = (given.and(wanted)).and_then(|it| hook::unwatched_port(&as_review(json), it));
     let fitness = match given.or(range) {
         Some(_) => hook::fitness(&as_review(json), &metadata),

@@ -210,15 +210,6 @@ pub fn fitted(review: &str, metadata: &Metadata<'_>, range: Range) -> Range {
     spec.map_or(range, |spec| Grace::of(&spec, metadata).fit(range))
 }
 
-/// A native sidecar whose own hook would run before the drain, and need not.
-pub fn unwrapped_sidecar(review: &str) -> Option<String> {
-    let spec = Spec::read(review).ok()?;
-    let sidecars = spec.takers().filter(Taker::is_sidecar);
-    let mut sidecars = sidecars.map(|taker| taker.container);
-    let found = sidecars.find(|it| !command::is_ours(it) && command::own_hook(it).is_ok())?;
-    Some(found.name.to_string())
-}
-
 fn check(spec: &Spec<'_>, metadata: &Metadata<'_>) -> Result<(), String> {
     if spec.may_run_on_windows() {
         return Err("it may run on Windows".into());
