@@ -3,6 +3,7 @@
 mod certificates;
 mod chart;
 mod dashboard;
+mod readme;
 mod rights;
 mod serving;
 mod upgrade;
