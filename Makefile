@@ -57,9 +57,10 @@ test-install: installs
 image:
 	lab/build-image target/lab/image.tar
 
+# With the containerd that mounts images.
 test-image: image
-	LAB_ARCHIVE=target/lab/image.tar lab/test three_rollouts_lose_nothing_when_readygate_registers \
-		three_rollouts_lose_nothing_with_auto hook_pods::
+	LAB_CONTAINERD=2.1 LAB_ARCHIVE=target/lab/image.tar lab/test three_rollouts_lose_nothing_when_readygate_registers \
+		three_rollouts_lose_nothing_with_auto hook_pods:: hook_fit:: image_volume:: install::readme:: it_counts_exactly
 
 # Fetches ahead what the other targets would.
 tools:

@@ -1,13 +1,14 @@
 //! How soon the hook lets a real pod stop, and what it costs one that starts or restarts.
 
 use std::sync::{Arc, Mutex};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use crate::meter::{millis, percentile};
+use crate::meter::{median, millis, percentile};
 use crate::report::Figure;
 use crate::stage::Stage;
 use crate::support::drain::Vigil;
+use crate::support::kinds::{Stop, Traffic, service_for_all};
 use crate::support::targets::{WebPool, empty_adapter, listing};
 use crate::support::*;
 
@@ -16,9 +17,11 @@ const PODS: usize = 20;
 const BETWEEN_PODS: Duration = Duration::from_millis(1137);
 const HOOK: &str = "drain: auto";
 const NO_HOOK: &str = "no hook";
+const SLEEP: &str = "a sleep of 15 s";
+const STARTS: usize = 11;
 
 pub fn hook(stage: &mut Stage) -> Vec<Figure> {
-    let replica = stage.with_hook();
+    let replica = stage.with_hook("copy");
     let (ns, behind_haproxy) = (stage.lab.namespace("drain"), stage.lab.namespace("idle"));
     let adapter = empty_adapter(&ns);
     ns.apply(&service(
@@ -29,10 +32,10 @@ pub fn hook(stage: &mut Stage) -> Vec<Figure> {
         "plain",
         &[("balancer", "probe"), ("drain", "none")],
     ));
-    let (plain, plain_starts) = start(&ns, "plain");
+    let plain = start(&ns, "plain");
     let plain_stops = Vec::from_iter(plain.iter().map(|pod| millis(ns.time_to_stop(pod))));
 
-    let (pods, starts) = start(&ns, "web");
+    let pods = start(&ns, "web");
     let listed = Arc::new(Mutex::new(pods.clone()));
     let shared = listed.clone();
     adapter.script(move |_| listing(&Vec::from_iter(shared.lock().unwrap().iter()), "healthy"));
@@ -68,10 +71,6 @@ pub fn hook(stage: &mut Stage) -> Vec<Figure> {
         ("drain: auto, median", percentile(&stops, 50)),
         ("drain: auto, p95", percentile(&stops, 95)),
     ];
-    let starts = [
-        (NO_HOOK, percentile(&plain_starts, 50)),
-        (HOOK, percentile(&starts, 50)),
-    ];
     vec![
         Figure::new(
             "From the balancer's letting go to the container's end",
@@ -86,11 +85,6 @@ pub fn hook(stage: &mut Stage) -> Vec<Figure> {
         )
         .limit(HOOK, 3.0),
         Figure::new(
-            "From a pod's creation to its running container, median",
-            "ms",
-            starts,
-        ),
-        Figure::new(
             "From a failing liveness probe to the container's end",
             "s",
             [(NO_HOOK, plain_restart), (HOOK, restart)],
@@ -103,18 +97,15 @@ fn member(app: &str, number: usize) -> Workload {
     Workload::new(&format!("{app}-{number}")).label("app", app)
 }
 
-/// Starts pods one at a time. Returns them, and how many milliseconds each took.
-fn start(ns: &Namespace, app: &str) -> (Vec<Pod>, Vec<f64>) {
+/// Returns the pods once their containers are ready.
+fn start(ns: &Namespace, app: &str) -> Vec<Pod> {
     ns.wait_for_injection(&member(app, 0));
-    let watch = ns.watch("pods");
     let one = |number| {
-        let (workload, began) = (member(app, number), Instant::now());
+        let workload = member(app, number);
         ns.apply(&workload.pod());
-        let is_up = |pod: &Pod| pod.name() == workload.name && pod.containers_are_ready();
-        let took = watch.first_pod("a start", is_up) - began;
-        (ns.pod(&workload.name), millis(took))
+        ns.wait_for_pod(&workload.name, "a start", Pod::containers_are_ready)
     };
-    (0..PODS).map(one).unzip()
+    (0..PODS).map(one).collect()
 }
 
 /// In seconds, of which up to two are the probe's own.
@@ -126,4 +117,95 @@ fn restart(ns: &Namespace, app: &str) -> f64 {
     Vigil::over(&pod)
         .after(|| pod.set("health", false))
         .as_secs_f64()
+}
+
+/// With no Balancer, so that the hook goes by the traffic alone.
+pub fn beside_a_sleep(stage: &mut Stage) -> Vec<Figure> {
+    let replica = stage.with_hook("copy");
+    let [hooked, sleeping] = ["auto", "15s"].map(|drain| {
+        let ns = stage.lab.namespace(&format!("traffic-{drain}"));
+        ns.apply(&service_for_all("web", drain));
+        stop_under_each_traffic(&ns)
+    });
+    replica.stop();
+    let figures = |(traffic, (hooked, sleeping)): (Traffic, (Stop, Stop))| {
+        let both = [(SLEEP, sleeping), (HOOK, hooked)];
+        let took = both
+            .each_ref()
+            .map(|(label, stop)| (*label, stop.took.as_secs_f64()));
+        let lost = both
+            .each_ref()
+            .map(|(label, stop)| (*label, stop.lost as f64));
+        let time = Figure::new(format!("Time to stop, with traffic {traffic:?}"), "s", took);
+        match traffic {
+            Traffic::LongRequest | Traffic::LateSender => {
+                vec![
+                    time,
+                    Figure::new("Requests lost by that", "", lost).limit(HOOK, 0.0),
+                ]
+            }
+            _ => vec![time.ratio(HOOK, SLEEP, 1.1)],
+        }
+    };
+    let stops = Traffic::ALL
+        .into_iter()
+        .zip(hooked.into_iter().zip(sleeping));
+    stops.flat_map(figures).collect()
+}
+
+fn stop_under_each_traffic(ns: &Namespace) -> [Stop; Traffic::ALL.len()] {
+    let run = |number| {
+        let workload = member("web", number).probed();
+        ns.run_pod(&workload);
+        ns.wait_for_pod(&workload.name, "Ready", Pod::is_ready)
+    };
+    // It stays, so that none of the others is the Service's last.
+    run(Traffic::ALL.len());
+    thread::scope(|scope| {
+        let stops = Traffic::ALL.map(|traffic| {
+            let pod = run(traffic as usize);
+            scope.spawn(move || traffic.stop(&pod, || ns.delete("pods", pod.name())))
+        });
+        stops.map(|stop| stop.join().unwrap())
+    })
+}
+
+pub fn starts(stage: &mut Stage) -> Vec<Figure> {
+    let [copy, image] = ["copy", "image"].map(|volume| {
+        let replica = stage.with_hook(volume);
+        let ns = stage.lab.namespace(&format!("volume-{volume}"));
+        ns.apply(&service("web", &[("drain", "auto")]));
+        ns.wait_for_injection(&member("web", 0));
+        let rounds = (0..STARTS).map(|number| {
+            (
+                time_to_run(&ns, member("plain", number)),
+                time_to_run(&ns, member("web", number)),
+            )
+        });
+        let (plain, hooked): (Vec<_>, Vec<_>) = rounds.unzip();
+        replica.stop();
+        let (plain, hooked) = (median(&plain), median(&hooked));
+        let title =
+            format!("From a pod's creation until it runs, with --hook-volume {volume}, median");
+        (
+            Figure::new(title, "ms", [(NO_HOOK, plain), (HOOK, hooked)]),
+            hooked - plain,
+        )
+    });
+    vec![copy.0, image.0.goal(image.1, 200.0, "ms more")]
+}
+
+/// In milliseconds. The kubelet reports a start only once a second, so the container says when it runs.
+fn time_to_run(ns: &Namespace, workload: Workload) -> f64 {
+    let listener = Server::start(|_| Reply::text(200, ""));
+    let script = format!("wget -q -O- {}; exec sleep inf", listener.url());
+    let workload = workload
+        .container("command", json!(["sh", "-c", script]))
+        // As in most pods. The kubelet takes longer over the first volume than over any more.
+        .spec("automountServiceAccountToken", json!(true));
+    let began = Instant::now();
+    ns.apply(&workload.pod());
+    let call = wait_for("its call", || listener.requests().pop());
+    ns.wait_for_pod(&workload.name, "Ready", Pod::is_ready);
+    millis(call.at - began)
 }

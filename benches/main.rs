@@ -9,6 +9,7 @@ mod admission;
 mod calls;
 mod chart;
 mod client;
+mod departures;
 mod drain;
 mod engine;
 mod excess;
@@ -38,8 +39,12 @@ use self::webhook::Peer;
 enum Part {
     /// Status writes for an ordinary pod, and writes when idle
     Calls,
-    /// How soon the hook lets a pod stop, and what it adds to a start
+    /// How soon the hook lets a pod stop
     Drain,
+    /// The time to stop beside a sleep, for each kind of traffic
+    Traffic,
+    /// What the hook adds to a pod's start, with each kind of volume
+    Volume,
     /// CPU and API calls for a review
     Review,
     /// A dry-run pod create through the API server
@@ -52,6 +57,10 @@ enum Part {
     Reload,
     /// A namespace's gates and removals, and the peak memory, beside each excess of another
     Neighbour,
+    /// CPU for many pods that terminate at once, against few
+    Departures,
+    /// A namespace's hook, while thousands of another's wait
+    Hooks,
     /// CPU for a review among 2,000 Services
     Services,
     /// From the balancer's verdict to the open gate
@@ -140,12 +149,16 @@ fn measure(options: &Options, peer: Option<Peer>) -> anyhow::Result<Report> {
             (Part::Engine, _) | (_, None) => engine::growth(pods),
             (Part::Calls, Some(stage)) => calls::ordinary_pods(stage),
             (Part::Drain, Some(stage)) => drain::hook(stage),
+            (Part::Traffic, Some(stage)) => drain::beside_a_sleep(stage),
+            (Part::Volume, Some(stage)) => drain::starts(stage),
             (Part::Review, Some(stage)) => admission::review(stage),
             (Part::Create, Some(stage)) => admission::create(stage),
             (Part::Pools, Some(stage)) => or_failure(pools::many(stage)),
             (Part::Change, Some(stage)) => or_failure(pools::change(stage)),
             (Part::Reload, Some(stage)) => or_failure(pools::reload(stage)),
             (Part::Neighbour, Some(stage)) => neighbour::beside_each_excess(stage),
+            (Part::Departures, Some(stage)) => or_failure(departures::cpu(stage)),
+            (Part::Hooks, Some(stage)) => or_failure(departures::waiting_hooks(stage)),
             (Part::Services, Some(stage)) => admission::among_services(stage),
             (Part::Verdict, Some(stage)) => gates::verdict(stage),
             (Part::Burst, Some(stage)) => gates::burst(stage),

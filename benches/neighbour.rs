@@ -44,7 +44,7 @@ fn beside(excess: &Excess) -> Vec<Figure> {
     let mut scene = excess.set_up(&sandbox);
 
     let title = format!("Beside {}", excess.title);
-    let replica = match sandbox.start_readygate() {
+    let replica = match sandbox.start_readygate(&[]) {
         Ok(replica) => replica,
         Err(error) => return vec![Figure::failed(&title, &error)],
     };

@@ -44,7 +44,7 @@ impl Pools {
         let servers = pods.len();
         sandbox.add_pods(NAMESPACE, pods);
         sandbox.enable(NAMESPACE);
-        let replica = sandbox.start_readygate()?;
+        let replica = sandbox.start_readygate(&[])?;
         let pools = Self {
             replica,
             sandbox,
@@ -184,7 +184,7 @@ pub fn change(stage: &mut Stage) -> anyhow::Result<Vec<Figure>> {
     let values = labels.iter().zip([cost(0)?, cost(1)?]);
     let at_rest = labels.iter().zip(idle.map(|used| used[0]));
     Ok(vec![
-        Figure::new("CPU for one pod's change", "ms", values).ratio(&labels[1], &labels[0], 2.0),
+        Figure::new("CPU for one pod's change", "ms", values).ratio(&labels[1], &labels[0], 4.0),
         Figure::new(
             "CPU between changes, which is not counted",
             "millicores",

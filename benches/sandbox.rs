@@ -37,6 +37,8 @@ pub struct PaperPod {
     pub node: usize,
     /// Whether it is Ready, with its gate open.
     pub serving: bool,
+    /// Whether readygate takes it to have the hook.
+    pub hooked: bool,
 }
 
 impl PaperPod {
@@ -47,6 +49,7 @@ impl PaperPod {
             ip: fixture::address(number).into(),
             node: 0,
             serving: false,
+            hooked: false,
         }
     }
 
@@ -138,7 +141,13 @@ impl Sandbox {
     pub fn add_pods(&self, namespace: &str, pods: impl IntoIterator<Item = PaperPod>) {
         let path = client::path_in(namespace, "pods");
         client::for_each(pods, async |pod| {
-            let manifest = manifest(paper::gated(&pod.service, &pod.name), pod.node);
+            let mut manifest = manifest(paper::gated(&pod.service, &pod.name), pod.node);
+            if pod.hooked {
+                manifest["metadata"]["annotations"]["readygate.io/hook"] = json!("2s..600s");
+                manifest["spec"]["terminationGracePeriodSeconds"] = json!(630);
+                manifest["spec"]["containers"][0]["lifecycle"] =
+                    json!({"preStop": {"exec": {"command": ["true"]}}});
+            }
             self.api.create(&path, manifest).await;
             let mut status = paper::running(&[pod.ip]);
             if pod.serving {
@@ -155,8 +164,8 @@ impl Sandbox {
         });
     }
 
-    pub fn start_readygate(&self) -> anyhow::Result<Replica> {
-        stage::start(&self.install)
+    pub fn start_readygate(&self, flags: &[String]) -> anyhow::Result<Replica> {
+        stage::start(&self.install, flags)
     }
 
     /// The servers that readygate has put in service, by backend. With `up`, only those that take traffic.

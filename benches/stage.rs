@@ -102,16 +102,18 @@ impl Stage {
             Some(replica) => replica,
             None => {
                 api::apply("", &fixture::namespace(true));
-                start(&self.install)?
+                start(&self.install, &[])?
             }
         };
         Ok(self.replica.insert(replica))
     }
 
     /// A replica with the hook's port, in place of the usual one.
-    pub fn with_hook(&mut self) -> Replica {
+    pub fn with_hook(&mut self, volume: &str) -> Replica {
         self.stop_readygate();
-        self.install.start_with(drain::with_hook).leading()
+        let replica = (self.install)
+            .start_with(|serve| drain::with_hook(serve).args(["--hook-volume", volume]));
+        replica.leading()
     }
 
     /// Leaves the machine to a part that has a sandbox.
@@ -172,9 +174,9 @@ impl Stage {
     }
 }
 
-/// Starts a replica, and waits until it is ready and leads.
-pub fn start(install: &Outside) -> anyhow::Result<Replica> {
-    let mut replica = install.spawn(install.webhook, |serve| serve);
+/// Starts a replica with these flags besides, and waits until it is ready and leads.
+pub fn start(install: &Outside, flags: &[String]) -> anyhow::Result<Replica> {
+    let mut replica = install.spawn(install.webhook, |serve| serve.args(flags));
     until(
         "readygate to lead",
         Duration::from_millis(20),

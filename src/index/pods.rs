@@ -47,10 +47,18 @@ impl Pods {
                 .iter()
                 .next()?)
         };
-        if let Some(like) = old.or_else(sibling)
-            && let Some(pod) = Arc::get_mut(&mut pod)
-        {
-            share_text(pod, like);
+        let like = old.or_else(sibling);
+        if let Some(pod) = Arc::get_mut(&mut pod) {
+            if let Some(like) = like {
+                share_text(pod, like);
+            }
+            let neighbour = pod
+                .node
+                .as_deref()
+                .and_then(|node| self.on_node(node).next());
+            if let Some(node) = neighbour.map(|neighbour| neighbour.node.clone()) {
+                pod.node = node;
+            }
         }
         let lists: Vec<u64> = if is_listed {
             Vec::new()
@@ -189,6 +197,7 @@ fn share_text(pod: &mut Pod, other: &Pod) {
     }
     share(&mut pod.key.namespace, &other.key.namespace);
     share(&mut pod.labels, &other.labels);
+    share(&mut pod.ports, &other.ports);
     for (own, other) in pod.gates.iter_mut().zip(&other.gates) {
         share(&mut own.name, &other.name);
     }

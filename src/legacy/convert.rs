@@ -24,6 +24,24 @@ impl<A: Convert<B>, B> Convert<Box<B>> for Box<A> {
     }
 }
 
+impl<T: ?Sized> Convert<Arc<T>> for Box<T>
+where
+    Self: Clone,
+{
+    fn convert(&self) -> Arc<T> {
+        self.clone().into()
+    }
+}
+
+impl<T: ?Sized> Convert<Box<T>> for Arc<T>
+where
+    Box<T>: for<'a> From<&'a T>,
+{
+    fn convert(&self) -> Box<T> {
+        Box::from(&**self)
+    }
+}
+
 impl<A: Convert<B>, B> Convert<Vec<B>> for [A] {
     fn convert(&self) -> Vec<B> {
         self.iter().map(A::convert).collect()

@@ -37,8 +37,8 @@ pub struct Pod {
     pub group: Option<Box<Membership>>,
 }
 
-mirror!(Pod, own::Pod: key, uid, version, created, labels, node, ips, ports, phase, terminating,
-    containers_ready, ready, gates, exempt, hooked; group; ..Default::default());
+mirror!(Pod, own::Pod: key, uid, version, created, labels, ips, phase, terminating,
+    containers_ready, ready, gates, exempt, hooked; node, ports, group; ..Default::default());
 decode_as!(Pod, own::Pod);
 
 impl Pod {

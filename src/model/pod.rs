@@ -1,6 +1,7 @@
 //! The little that readygate keeps of a pod. There is one for every pod in the cluster.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -25,9 +26,9 @@ pub struct Pod {
     pub version: u64,
     pub created: Timestamp,
     pub labels: Labels,
-    pub node: Option<Box<str>>,
+    pub node: Option<Name>,
     pub ips: Box<[IpAddr]>,
-    pub ports: Box<[NamedPort]>,
+    pub ports: Arc<[NamedPort]>,
     pub phase: Phase,
     pub terminating: bool,
     /// Since when it is `ContainersReady`.

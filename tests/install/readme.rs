@@ -48,8 +48,13 @@ fn the_readmes_commands_protect_a_running_service_and_the_charts_notes_repeat_th
     let commands = commands();
     let after_helm = Vec::from_iter(commands.lines().filter(|line| line.contains("shop")));
     let after_helm = (after_helm.iter()).map(|line| line.split('#').next().unwrap().trim());
-    let notes = output.lines().map(str::trim).filter(|it| it.contains(" shop"));
+    let notes = output
+        .lines()
+        .map(str::trim)
+        .filter(|it| it.contains(" shop"));
     assert_eq!(Vec::from_iter(notes), Vec::from_iter(after_helm));
 
-    shell("readygate uninstall --linger 0; helm uninstall readygate -n readygate --ignore-not-found");
+    shell(
+        "readygate uninstall --linger 0; helm uninstall readygate -n readygate --ignore-not-found",
+    );
 }

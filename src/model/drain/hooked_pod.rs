@@ -40,7 +40,7 @@ impl HookedPod {
             key: pod.key.clone(),
             uid: pod.uid.clone(),
             labels: pod.labels.clone(),
-            node: pod.node.as_deref().map(Name::from),
+            node: pod.node.clone(),
             stage: match gate.and_then(|gate| gate.status.as_ref()) {
                 _ if !pod.terminating => Stage::Running,
                 Some(status) if status.is_last => Stage::Last,

@@ -176,7 +176,7 @@ pub fn wanted<'a>(
                 ip,
                 pod: pod.key.name.clone(),
                 uid: pod.uid.clone(),
-                node: pod.node.as_deref().map(Name::from),
+                node: pod.node.clone(),
                 zone: node.and_then(|node| node.zone.clone()),
                 ready,
                 serving: !pod.terminating

@@ -21,7 +21,7 @@ pub(super) struct Siblings {
     successors: Counts<Successor>,
     /// Of the pods that serve: since when, and where.
     serving_since: Counts<Timestamp>,
-    serving_on: Counts<Box<str>>,
+    serving_on: Counts<Name>,
     targets: Counts<IpAddr>,
     leaving: Links<IpAddr, Name>,
     /// The Service's `node-settle`, if its pods get stand-ins.
@@ -33,7 +33,7 @@ pub(super) struct Siblings {
 #[derive(Debug, PartialEq)]
 struct Member {
     successor: Successor,
-    serves: Option<(Timestamp, Box<str>)>,
+    serves: Option<(Timestamp, Name)>,
     is_target: bool,
     ip: Option<IpAddr>,
 }
