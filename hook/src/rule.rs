@@ -225,7 +225,7 @@ impl Drain {
     fn report(&self, now: Duration, sight: Sight) -> Report {
         let ran_out = !matches!(self.stage, Stage::Calming(_));
         let unfinished = self.connections.unfinished().filter(|_| ran_out);
-        let sender = self.arrivals.sender(now);
+        let sender = self.arrivals.sender(now, ran_out);
         let mut saved = self.connections.saved(&self.arrivals);
         saved.port = saved.port.filter(|_| saved.count > 0);
         let end = match self.heard {

@@ -15,6 +15,8 @@ const RECENT: Duration = Duration::from_secs(15);
 const GRAIN: Duration = Duration::from_millis(100);
 /// "About once a second", with room for a checker's jitter.
 const BEAT: Duration = Duration::from_millis(800);
+/// A checker this quick holds the pod as a client does, but the report claims nothing of it.
+const QUICK_BEAT: Duration = Duration::from_millis(400);
 /// No checker has more sizes of request than this.
 const CHECKER_SIZES: usize = 4;
 const MAX_SENDERS: usize = 128;
@@ -71,14 +73,14 @@ impl Sender {
         self.size.is_some_and(|own| own.abs_diff(size) <= 1)
     }
 
-    /// Whether it comes no more often than about once a second, but for so many `extra` requests.
-    fn is_slow(&self, extra: u32) -> bool {
+    /// Whether it comes no more often than once a `beat`, but for so many `extra` requests.
+    fn is_slow(&self, beat: Duration, extra: u32) -> bool {
         let span = (self.times.last().unwrap_or_default()).saturating_sub(self.first);
-        self.size.is_some() && span >= BEAT * self.count.saturating_sub(1 + extra)
+        self.size.is_some() && span >= beat * self.count.saturating_sub(1 + extra)
     }
 
     fn is_checker(&self) -> bool {
-        self.count >= 3 && self.is_slow(0)
+        self.count >= 3 && self.is_slow(BEAT, 0)
     }
 }
 
@@ -126,7 +128,7 @@ impl Arrivals {
 
     /// The kubelet's version is in its request, and may end in a `+`.
     fn is_probe(&self, sender: &Sender) -> bool {
-        sender.is_slow(1) && self.probes.iter().any(|size| sender.has_size(size + 1))
+        sender.is_slow(BEAT, 1) && self.probes.iter().any(|size| sender.has_size(size + 1))
     }
 
     pub fn have_stopped(&self, now: Duration) -> bool {
@@ -148,24 +150,26 @@ impl Arrivals {
     }
 
     /// The senders that are surely clients. One or two slow requests may be a checker's or a scraper's.
-    fn clients(&self) -> impl Iterator<Item = &Sender> {
-        self.senders.iter().filter(|sender| {
+    fn clients(&self, beat: Duration) -> impl Iterator<Item = &Sender> {
+        self.senders.iter().filter(move |sender| {
             let sizes = || (self.senders.iter().filter(|it| it.peer == sender.peer)).count();
-            let may_check = sender.is_checker() || sender.is_slow(1) && sizes() <= CHECKER_SIZES;
+            let may_check =
+                sender.is_checker() || sender.is_slow(beat, 1) && sizes() <= CHECKER_SIZES;
             !may_check && !self.is_probe(sender)
         })
     }
 
-    /// A client whose requests have not stopped.
-    pub fn sender(&self, now: Duration) -> Option<IpAddr> {
-        let latest = self.clients().max_by_key(|it| it.times.last())?;
+    /// A client whose requests have not stopped. If the drain `ran_out`, a quick checker is named too, as the cause.
+    pub fn sender(&self, now: Duration, ran_out: bool) -> Option<IpAddr> {
+        let beat = if ran_out { BEAT } else { QUICK_BEAT };
+        let latest = self.clients(beat).max_by_key(|it| it.times.last())?;
         let is_recent = latest.times.last()? + LONGEST_QUIET > now;
         (is_recent && !self.have_stopped(now)).then_some(latest.peer)
     }
 
     /// Adds the requests that came after the sleep would have ended.
     pub fn add_late_to(&self, saved: &mut Saved) {
-        for client in self.clients() {
+        for client in self.clients(QUICK_BEAT) {
             saved.add(client.late, client.port);
         }
     }

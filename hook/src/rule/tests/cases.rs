@@ -100,6 +100,21 @@ fn a_checker_holds_nothing_beyond_the_sleep_and_saves_nothing() {
 }
 
 #[test]
+fn a_quick_checker_saves_nothing_and_is_named_only_if_it_holds_the_pod_to_its_end() {
+    let checks = || requests(4, every(500, 300, MAX), 60);
+    let last = Scene {
+        is_last: true,
+        ..Scene::balanced([checks(), vec![long_request()]].concat())
+    };
+    ends(last, 45_000, End::Drained, 1);
+    let report = Scene::plain(checks()).report();
+    assert_eq!(
+        (report.end, report.sender, report.saved.count),
+        (End::Busy, Some(peer(4)), 0)
+    );
+}
+
+#[test]
 fn an_answer_that_comes_in_pieces_finishes() {
     let body_after_12_s = Wire {
         server: vec![-400, 11_500],
@@ -231,5 +246,6 @@ fn a_pod_that_none_will_follow_gets_the_sleep_and_finishes_what_it_has_begun() {
         (report.took, report.sender),
         (millis(15_000), Some(peer(3)))
     );
-    assert_eq!(last(vec![long_request()]).took, millis(45_000));
+    // The look after the answer finds a new request unanswered, so the calm moment is the next.
+    assert_eq!(last(vec![long_request()]).took, millis(45_100));
 }
