@@ -78,7 +78,11 @@ pub(crate) fn unprotected_pods(service: &Service, index: &Index) -> Option<Strin
         // The index does not know a hook's length, but no pod got more than was asked for until now.
         let is_raised = || (1..drain).contains(&index.catalog.wants(namespace, &pod.labels).drain);
         let lacks_gate = settings.balancer != Choice::None && service.gate_was_missed_by(pod);
-        let lacks_drain = drain > 0 && (!pod.hooked || is_raised());
+        let lacks_the_hook = || {
+            let is_asked_anew = index.catalog.wants_hook(namespace, &pod.labels).is_none();
+            settings.hook_range().is_some() && pod.hook_range.is_none() && is_asked_anew
+        };
+        let lacks_drain = drain > 0 && (!pod.hooked || is_raised() || lacks_the_hook());
         pods += usize::from(lacks_gate || lacks_drain);
         no_gate |= lacks_gate;
         no_drain |= lacks_drain;
@@ -94,8 +98,14 @@ pub(crate) fn unprotected_pods(service: &Service, index: &Index) -> Option<Strin
     } else {
         ("pods were", "them")
     };
+    let advice = match service.local {
+        true => format!("restart {them}"),
+        false => format!(
+            "to replace {them} without losing a request, run: readygate protect -n {namespace} {name}"
+        ),
+    };
     Some(format!(
-        "{pods} running {noun} created without the {what} that Service {name} asks for; to replace {them} without losing a request, run: readygate protect -n {namespace} {name}"
+        "{pods} running {noun} created without the {what} that Service {name} asks for; {advice}"
     ))
 }
 

@@ -206,6 +206,10 @@ fn where_that_is_unsafe_it_changes_nothing_and_gives_the_ordinary_restart() {
             workload("disk").spec("volumes", disk).deployment(),
             "its volume data",
         ),
+        (
+            workload("local").deployment(),
+            "externalTrafficPolicy: Local",
+        ),
         (workload("policed").deployment(), "selects by the label app"),
     ];
     ns.apply(&json!({
@@ -231,6 +235,8 @@ fn where_that_is_unsafe_it_changes_nothing_and_gives_the_ordinary_restart() {
     for (object, _) in &cases {
         ns.apply(&service(&name(object), &[("balancer", "probe")]));
     }
+    let local = json!({"spec": {"type": "NodePort", "externalTrafficPolicy": "Local"}});
+    ns.patch("services", "local", local);
     ns.wait_for_gates(&workload("policed"), 1);
 
     let output = protect(&ns, &[]);

@@ -62,4 +62,6 @@ fn the_probe_and_an_observed_pool_judge_a_pod_by_its_ipv6_address() {
     ns.wait_for_words("web", "web", "NotRegistered", &address.to_string());
     haproxy.add(&ns.pool("web"), "web", address);
     ns.wait_for_words("web", "web", "Healthy", &address.to_string());
+    ns.wait_for_ready("app=web", 1);
+    commands::wait_for_check(&["-n", &ns.name], "pools", "passed", "");
 }

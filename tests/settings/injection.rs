@@ -147,3 +147,18 @@ fn a_bad_annotation_gets_a_warning_and_an_event_and_a_bad_duration_its_default()
     ns.wait_for_injection(&web);
     assert_eq!(drain(&admitted(&ns, &web), 0), Some(15));
 }
+
+#[test]
+fn auto_on_a_service_whose_pod_has_a_pasted_sleep_advises_protect() {
+    let lab = Lab::shared();
+    let ns = lab.namespace("pasted");
+    ns.apply(&service("web", &[("drain", "15s")]));
+    let sleep = json!({"preStop": {"exec": {"command": ["sh", "-c", "sleep 1"]}}});
+    ns.apply(&Workload::new("web").container("lifecycle", sleep).pod());
+    let set_auto = "annotate service web readygate.io/drain=auto --overwrite --dry-run=server";
+    eventually(
+        "the warning",
+        || ns.kubectl(&Vec::from_iter(set_auto.split(' '))).ok().stderr,
+        |warnings| warnings.contains("1 running pod") && warnings.contains("readygate protect"),
+    );
+}

@@ -29,14 +29,17 @@ pub struct Arrivals {
     senders: Vec<Sender>,
     /// What could not be read, which is taken for traffic.
     unread: Times,
+    /// The late requests of the clients that have made room for other senders.
+    forgotten: Saved,
+    /// The latest sender for which room had to be made, and when.
+    newcomer: Option<(Duration, IpAddr)>,
 }
 
 /// The requests of one size from one address.
 struct Sender {
     peer: IpAddr,
     port: u16,
-    /// `None` for the last one, which stands for all that found no room.
-    size: Option<u64>,
+    size: u64,
     first: Duration,
     count: u32,
     /// Those that came after the sleep would have ended.
@@ -70,13 +73,13 @@ impl Times {
 impl Sender {
     /// A FIN counts as a byte, and may or may not have come yet.
     fn has_size(&self, size: u64) -> bool {
-        self.size.is_some_and(|own| own.abs_diff(size) <= 1)
+        self.size.abs_diff(size) <= 1
     }
 
     /// Whether it comes no more often than once a `beat`, but for so many `extra` requests.
     fn is_slow(&self, beat: Duration, extra: u32) -> bool {
         let span = (self.times.last().unwrap_or_default()).saturating_sub(self.first);
-        self.size.is_some() && span >= beat * self.count.saturating_sub(1 + extra)
+        span >= beat * self.count.saturating_sub(1 + extra)
     }
 
     fn is_checker(&self) -> bool {
@@ -91,6 +94,8 @@ impl Arrivals {
             probes: Vec::new(),
             senders: Vec::new(),
             unread: Times::default(),
+            forgotten: Saved::default(),
+            newcomer: None,
         }
     }
 
@@ -101,12 +106,17 @@ impl Arrivals {
             return false;
         }
         let (peer, size) = (connection.peer, connection.bytes_received);
-        let is_its = |it: &Sender| it.size.is_none() || it.peer == peer && it.has_size(size);
+        let is_its = |it: &Sender| it.peer == peer && it.has_size(size);
         let position = self.senders.iter().position(is_its).unwrap_or_else(|| {
+            if self.senders.len() == MAX_SENDERS {
+                self.forget_a_sender();
+                self.add_unread(at);
+                self.newcomer = Some((at, peer));
+            }
             self.senders.push(Sender {
                 peer,
                 port: connection.port,
-                size: (self.senders.len() < MAX_SENDERS).then_some(size),
+                size,
                 first: at,
                 count: 0,
                 late: 0,
@@ -115,11 +125,23 @@ impl Arrivals {
             self.senders.len() - 1
         });
         let (sender, is_late) = (&mut self.senders[position], at > SLEEP);
-        (sender.peer, sender.port) = (peer, connection.port);
+        sender.port = connection.port;
         sender.count = sender.count.saturating_add(1);
         sender.late = sender.late.saturating_add(is_late.into());
         sender.times.add(at);
         is_late
+    }
+
+    /// A newcomer always gets a place, or a probe that came after varied traffic would never be known for one.
+    fn forget_a_sender(&mut self) {
+        let worth = |it: &Sender| (self.is_probe(it) || it.is_checker(), it.times.last());
+        let all = self.senders.iter().enumerate();
+        if let Some((position, sender)) = all.min_by_key(|(_, it)| worth(it)) {
+            if self.is_client(sender, QUICK_BEAT) {
+                self.forgotten.add(sender.late, sender.port);
+            }
+            self.senders.swap_remove(position);
+        }
     }
 
     pub fn add_unread(&mut self, at: Duration) {
@@ -149,28 +171,28 @@ impl Arrivals {
         recent.all(|pair| (pair[1] - pair[0]) * GAPS <= quiet)
     }
 
-    /// The senders that are surely clients. One or two slow requests may be a checker's or a scraper's.
-    fn clients(&self, beat: Duration) -> impl Iterator<Item = &Sender> {
-        self.senders.iter().filter(move |sender| {
-            let sizes = || (self.senders.iter().filter(|it| it.peer == sender.peer)).count();
-            let may_check =
-                sender.is_checker() || sender.is_slow(beat, 1) && sizes() <= CHECKER_SIZES;
-            !may_check && !self.is_probe(sender)
-        })
+    /// Whether it is surely one. One or two slow requests may be a checker's or a scraper's.
+    fn is_client(&self, sender: &Sender, beat: Duration) -> bool {
+        let sizes = || (self.senders.iter().filter(|it| it.peer == sender.peer)).count();
+        let may_check = sender.is_checker() || sender.is_slow(beat, 1) && sizes() <= CHECKER_SIZES;
+        !may_check && !self.is_probe(sender)
     }
 
     /// A client whose requests have not stopped. If the drain `ran_out`, a quick checker is named too, as the cause.
     pub fn sender(&self, now: Duration, ran_out: bool) -> Option<IpAddr> {
         let beat = if ran_out { BEAT } else { QUICK_BEAT };
-        let latest = self.clients(beat).max_by_key(|it| it.times.last())?;
-        let is_recent = latest.times.last()? + LONGEST_QUIET > now;
-        (is_recent && !self.have_stopped(now)).then_some(latest.peer)
+        let clients = self.senders.iter().filter(|it| self.is_client(it, beat));
+        let last = clients.filter_map(|it| Some((it.times.last()?, it.peer)));
+        let (at, peer) = last.chain(self.newcomer).max()?;
+        (at + LONGEST_QUIET > now && !self.have_stopped(now)).then_some(peer)
     }
 
-    /// Adds the requests that came after the sleep would have ended.
-    pub fn add_late_to(&self, saved: &mut Saved) {
-        for client in self.clients(QUICK_BEAT) {
-            saved.add(client.late, client.port);
+    /// The requests that came after the sleep would have ended.
+    pub fn late(&self) -> Saved {
+        let mut late = self.forgotten;
+        for client in (self.senders.iter()).filter(|it| self.is_client(it, QUICK_BEAT)) {
+            late.add(client.late, client.port);
         }
+        late
     }
 }

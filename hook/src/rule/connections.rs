@@ -208,8 +208,7 @@ impl Connections {
     }
 
     pub fn saved(&self, arrivals: &Arrivals) -> Saved {
-        let mut saved = Saved::default();
-        arrivals.add_late_to(&mut saved);
+        let mut saved = arrivals.late();
         saved.count = saved.count.saturating_sub(self.tally.unfinished_late);
         for Saved { count, port } in [self.saved, self.tally.answered] {
             saved.add(count, port.unwrap_or_default());
@@ -230,7 +229,9 @@ impl Known {
         let server_spoke = connection.sent != self.sent;
         let client_is_last = connection.since_received < connection.since_sent;
         let sent_at = now.saturating_sub(connection.since_sent);
-        if server_spoke && self.outlasts == Outlasts::Perhaps && sent_at >= SLEEP + DOUBT {
+        // What the server sends after a further request may be the answer to that one.
+        let goes_on = server_spoke && !(client_spoke && self.answers > 0);
+        if goes_on && self.outlasts == Outlasts::Perhaps && sent_at >= SLEEP + DOUBT {
             self.outlasts = Outlasts::Surely;
         }
 

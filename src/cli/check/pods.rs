@@ -50,8 +50,11 @@ pub fn checks(survey: &Survey, now: Timestamp) -> Vec<Check> {
     }
     for (workload, pods) in workloads {
         let namespace = &workload.key.namespace;
+        let is_local = |live: &&LivePod| survey.index.catalog.local_service_of(&live.pod).is_some();
         let replace = match &*workload.kind {
-            "Deployment" => format!("readygate protect -n {namespace}"),
+            "Deployment" if !pods.iter().any(is_local) => {
+                format!("readygate protect -n {namespace}")
+            }
             "Job" => "let the Job finish; the next one's pods get it".into(),
             _ => workload.restart_command(&pods),
         };

@@ -95,6 +95,10 @@ pub fn settings(survey: &Survey, services: &[LiveService]) -> Vec<Check> {
         "coverage",
         "every Service asks for a gate or a drain, or opts out",
     );
+    let mut local = Check::new(
+        "local",
+        "every Service with externalTrafficPolicy: Local has the hook",
+    );
     let mut early = Check::new("early-endpoints", "early endpoints list every Ready pod");
     let mut any_asks = false;
     for live in services {
@@ -143,6 +147,16 @@ pub fn settings(survey: &Survey, services: &[LiveService]) -> Vec<Check> {
                 );
             }
         }
+        if live.is_enabled && service.local {
+            match live.plan.settings.hook_range() {
+                Some(_) => local.looked(),
+                None if survey.is_untold && service.annotations.drain.is_none() => local.skip(UNTOLD),
+                None => local.warn(
+                    format!("Service {key} lacks drain: auto, so it loses requests when a Node's last pod goes, whatever its sleep"),
+                    set_auto(key),
+                ),
+            }
+        }
         if service.annotations.targets_of.is_some() {
             early.looked();
             if !survey.has_slices {
@@ -166,7 +180,7 @@ pub fn settings(survey: &Survey, services: &[LiveService]) -> Vec<Check> {
             "annotate a Service or its Namespace readygate.io/drain=auto",
         );
     }
-    vec![valid, asks, early]
+    vec![valid, asks, local, early]
 }
 
 /// With no `scope`, Balancers that no Service names count too.

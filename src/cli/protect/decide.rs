@@ -105,7 +105,8 @@ impl Run {
 pub fn decide<'a>(view: &'a View, run: &Run, now: Timestamp) -> Step<'a> {
     let judge = Judge::new(view, now);
     let is_sure = view.pools.doubt.is_none();
-    let drained = (view.at(Place::Out)).find(|one| run.has_drained(one, view, now));
+    let mut draining = view.at(Place::Out).filter(|one| judge.may_go(one));
+    let drained = (draining.clone()).find(|one| run.has_drained(one, view, now));
     let ripe = drained.map(Step::Delete);
     if is_sure && let Some(step) = ripe.or_else(|| judge.spare().map(Step::TakeOut)) {
         return step;
@@ -126,7 +127,7 @@ pub fn decide<'a>(view: &'a View, run: &Run, now: Timestamp) -> Step<'a> {
         None if taken == 0 && !is_owed => Step::Done,
         _ if !is_late || view.at(Place::Owned).any(|one| judge.is_ripening(one)) => Step::Wait,
         _ if let Some(step) = judge.give_back() => step,
-        _ if is_sure && view.at(Place::Out).next().is_some() => Step::Wait,
+        _ if is_sure && draining.next().is_some() => Step::Wait,
         _ => Step::Stop,
     }
 }
@@ -220,6 +221,13 @@ impl<'a> Judge<'a> {
     fn cover(&self, services: &BTreeSet<Name>) -> usize {
         let surplus = (self.view.at(Place::Owned).count()).saturating_sub(self.view.replicas());
         (self.serving(Place::Owned, services).count()).saturating_sub(surplus)
+    }
+
+    /// A pod that has all its labels was not taken out: its Service is gone or mistyped, and may come back.
+    fn may_go(&self, pod: &Member) -> bool {
+        let set = pod.set.as_ref().and_then(|name| self.view.sets.get(name));
+        set.is_none_or(|set| !set.would_adopt(pod))
+            || self.cover(&BTreeSet::new()) >= self.view.replicas()
     }
 
     /// The only Ready freed pod that may move. While its version stands, no other can come before it. So

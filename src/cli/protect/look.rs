@@ -53,7 +53,8 @@ impl<'a> Looker<'a> {
     pub async fn thoroughly(&mut self, glance: &View) -> anyhow::Result<View> {
         self.refresh_catalog().await?;
         let mut view = self.read(self.ask(glance).await).await?;
-        let names = BTreeSet::from_iter(view.at(Place::Freed).filter_map(|one| one.set.clone()));
+        let taken = view.pods.iter().filter(|one| one.place != Place::Owned);
+        let names = BTreeSet::from_iter(taken.filter_map(|one| one.set.clone()));
         for name in names {
             let set = self
                 .api

@@ -28,6 +28,7 @@ use super::output::{count, plain};
 use super::summary::why_disabled;
 use super::survey::Survey;
 use super::survey::pod::{LivePod, Workload};
+use super::survey::serving::UNTOLD;
 use crate::app::model::duration;
 use crate::app::model::key::Key;
 
@@ -60,6 +61,10 @@ impl Args {
         let survey = Survey::take(&api, namespace).await?;
         let work = self.choose(&survey, namespace)?;
         if work.is_empty() {
+            ensure!(
+                !survey.is_untold,
+                "cannot tell whether a pod needs replacing: {UNTOLD}"
+            );
             return super::print(
                 "No pod needs replacing. readygate check says whether anything else is amiss.\n",
             );
@@ -188,7 +193,7 @@ fn report(workload: &Workload, pods: &[&LivePod], obstacle: &Obstacle) -> anyhow
         _ => say(workload, &format!("left alone: {obstacle}"))?,
     }
     if let Obstacle::Unsafe(_) = obstacle {
-        let command = plain(&obstacle::restart_command(workload, pods));
+        let command = plain(&workload.restart_command(pods));
         super::print(format!(
             "  An ordinary restart, which can lose requests: {command}\n"
         ))?;

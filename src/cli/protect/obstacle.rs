@@ -60,21 +60,6 @@ pub fn of_kind(workload: &Workload) -> Result<(), Obstacle> {
     }))
 }
 
-/// The command for an ordinary restart.
-pub fn restart_command(workload: &Workload, pods: &[&LivePod]) -> String {
-    let Key { namespace, name } = &workload.key;
-    let names = Vec::from_iter(pods.iter().map(|live| &*live.pod.key.name)).join(" ");
-    match &*workload.kind {
-        kind @ ("Deployment" | "StatefulSet" | "DaemonSet") => {
-            let kind = kind.to_ascii_lowercase();
-            format!("kubectl rollout restart -n {namespace} {kind}/{name}")
-        }
-        "Rollout" => format!("kubectl argo rollouts restart -n {namespace} {name}"),
-        "Pod" => format!("kubectl delete pod -n {namespace} {names}, and create it again"),
-        _ => format!("kubectl delete pod -n {namespace} {names}"),
-    }
-}
-
 /// Whether these pods of the Deployment can be replaced. It changes nothing.
 pub async fn of_deployment(
     looker: &Looker<'_>,
@@ -103,6 +88,12 @@ pub async fn of_deployment(
     for member in pods {
         if member.pod.group.is_some() {
             return unsafe_as("its pods are in a group, whose gates a change of members can close");
+        }
+        if let Some(service) = catalog.local_service_of(&member.pod) {
+            return unsafe_as(&format!(
+                "Service {} has externalTrafficPolicy: Local, so a Node would drop requests once its last pod left the Service",
+                service.key.name
+            ));
         }
         to_lose.push(labels::to_remove(member, catalog, &policies).map_err(Obstacle::Unsafe)?);
         if let Some(why) = member.services.iter().find_map(|name| looker.fault(name)) {

@@ -28,7 +28,7 @@ pub fn render(report: &Overview, all_namespaces: bool) -> String {
     let unprotected = report.unprotected.iter().map(|service| {
         let (namespace, name) = (&service.namespace, &service.name);
         format!(
-            "Service {namespace}/{name}: it asks for no gate and no drain for its {}; annotate it readygate.io/balancer=probe, or with a Balancer's name\n",
+            "Service {namespace}/{name}: it asks for no gate and no drain for its {}; annotate it readygate.io/drain=auto\n",
             count(service.pods, "pod")
         )
     });

@@ -88,9 +88,9 @@ impl LivePod {
         })
     }
 
-    /// `protect` began to replace it, and has not deleted it.
+    /// `protect` began to replace it, and it still runs.
     pub fn is_stray(&self) -> bool {
-        self.mark.is_some() && !self.pod.terminating
+        self.mark.is_some() && !self.pod.is_leaving()
     }
 
     /// Each gate that was opened with no verdict, and its reason.
@@ -123,9 +123,7 @@ impl Workload {
             kind: kind.into(),
         }
     }
-}
 
-impl Workload {
     /// The command for an ordinary restart of these pods.
     pub fn restart_command(&self, pods: &[&LivePod]) -> String {
         let Key { namespace, name } = &self.key;

@@ -7,6 +7,7 @@ use crate::app::model::drain::setting::DrainSetting;
 use crate::app::model::key::Name;
 use crate::app::model::labels::Labels;
 use crate::app::model::names::ARGO_HASH;
+use crate::app::model::pod::Pod;
 use crate::app::model::service::{Port, Service};
 
 /// What the Services of a namespace ask for a pod.
@@ -38,6 +39,11 @@ impl Catalog {
         candidates.filter(|Service { selector, .. }| {
             selector.selects(labels) || selector.selects_ignoring(labels, ARGO_HASH)
         })
+    }
+
+    /// A Service of the pod whose balancer sends only to the Nodes that have one.
+    pub fn local_service_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Service> {
+        (self.draining(&pod.key.namespace, &pod.labels)).find(|service| service.local)
     }
 
     pub fn wants(&self, namespace: &str, labels: &Labels) -> Wants {

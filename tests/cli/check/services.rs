@@ -40,6 +40,10 @@ fn the_advice_about_a_namespace_and_its_services_works() {
     annotate("web", "drain", None);
     warning("coverage", "web publishes unready pods")
         .follow("none says", || annotate("web", "drain", Some("none")));
+    let local = json!({"type": "NodePort", "externalTrafficPolicy": "Local", "publishNotReadyAddresses": false});
+    ns.patch("services", "web", json!({"spec": local}));
+    annotate("web", "drain", Some("15s"));
+    warning("local", "web lacks drain: auto").obey();
     ns.delete("services", "web");
 
     let mut peers = service("db", &[]);

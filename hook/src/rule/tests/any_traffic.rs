@@ -17,6 +17,7 @@ enum Client {
         gap: i64,
         until: i64,
         takes: i64,
+        sizes: i64,
     },
     Long {
         at: i64,
@@ -47,11 +48,18 @@ enum Client {
 fn any_client() -> impl Strategy<Value = Client> {
     use Client::*;
     prop_oneof![
-        (100..700i64, 0..50_000i64, 0..3000i64).prop_map(|(gap, until, takes)| Sender {
-            gap,
-            until,
-            takes
-        }),
+        (
+            100..700i64,
+            0..50_000i64,
+            0..3000i64,
+            prop_oneof![Just(1), Just(997)]
+        )
+            .prop_map(|(gap, until, takes, sizes)| Sender {
+                gap,
+                until,
+                takes,
+                sizes
+            }),
         (-20_000..0i64, 20_000..80_000i64).prop_map(|(at, takes)| Long { at, takes }),
         (100..4800i64, 0..60_000i64, any::<bool>()).prop_map(|(pause, until, is_opaque)| Stream {
             pause,
@@ -81,8 +89,14 @@ impl Client {
             false => wire,
         };
         match *self {
-            Self::Sender { gap, until, takes } => {
-                Vec::from_iter(jittered(gap, until).map(|at| request(number, at, takes, 200)))
+            Self::Sender {
+                gap,
+                until,
+                takes,
+                sizes,
+            } => {
+                let bytes = |at: i64| 200 + 3 * at.rem_euclid(sizes) as u64;
+                Vec::from_iter(jittered(gap, until).map(|at| request(number, at, takes, bytes(at))))
             }
             Self::Long { at, takes } => vec![request(number, at, takes, 300)],
             Self::Stream {

@@ -115,6 +115,34 @@ fn a_quick_checker_saves_nothing_and_is_named_only_if_it_holds_the_pod_to_its_en
 }
 
 #[test]
+fn a_probe_and_a_checker_are_known_after_requests_of_any_number_of_sizes() {
+    let varied = |until| {
+        let times = every(7, 10, until);
+        Vec::from_iter(times.map(|at| request(3, at, 2, 200 + at as u64)))
+    };
+    let watchers = [
+        requests(1, every(4000, 3000, MAX), PROBE_BYTES),
+        requests(4, every(2000, 1900, MAX), 60),
+    ];
+    let beside = |until| Scene::plain([varied(until), watchers.concat()].concat());
+    ends(beside(1400), 15_000, End::Drained, 0);
+    let report = beside(20_000).report();
+    assert!(report.took < millis(26_000), "{report:?}");
+    let late = every(7, 10, 20_000).filter(|at| *at > 15_000).count();
+    assert_eq!((report.saved.count, report.sender), (late as u32, None));
+}
+
+#[test]
+fn a_request_that_follows_one_which_ended_within_the_sleep_is_not_counted_for_it() {
+    let connection = Wire {
+        client: vec![(12_500, 200), (17_010, 200)],
+        server: vec![13_500, 17_012],
+        ..Wire::default()
+    };
+    ends(Scene::plain([connection]), 17_000, End::KeptAlive, 0);
+}
+
+#[test]
 fn an_answer_that_comes_in_pieces_finishes() {
     let body_after_12_s = Wire {
         server: vec![-400, 11_500],

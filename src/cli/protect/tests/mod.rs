@@ -91,6 +91,16 @@ fn an_evicted_pod_keeps_its_labels_and_its_replacement_is_still_awaited() {
 }
 
 #[test]
+fn a_pod_whose_service_is_missing_still_waits_for_its_replacement() {
+    let (mut world, old) = half_done(Fate::NeverReady);
+    world.delete_the_service();
+    assert_eq!(world.play(&mut world.run(), LONG), "stop");
+    assert!(world.pods[&old].serves());
+    world.set_ready(&replacement(&world), true);
+    assert_eq!(world.play(&mut world.run(), LONG), "delete, done");
+}
+
+#[test]
 fn a_replacement_that_only_seems_ready_takes_no_place_in_any_later_run() {
     for (fate, words) in [
         (Fate::Bare, "was created without its gate or drain too"),

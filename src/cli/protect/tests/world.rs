@@ -151,6 +151,13 @@ impl World {
         pod.read = member(&pod.json, &self.catalog);
     }
 
+    pub fn delete_the_service(&mut self) {
+        self.catalog = catalog(&namespace(&[]), None, &[]);
+        for pod in self.pods.values_mut() {
+            pod.read = member(&pod.json, &self.catalog);
+        }
+    }
+
     pub fn set_ready(&mut self, name: &str, is_ready: bool) {
         let status = if is_ready { "True" } else { "False" };
         let reason = if self.pods[name].fate == Fate::TimedOut {
