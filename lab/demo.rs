@@ -17,6 +17,8 @@ const REPLICAS: usize = 4;
 const STEP: Duration = seconds(1);
 /// The length of a slow request, in seconds.
 const SLOW: u64 = 25;
+/// With no API there is no gate. The balancer would drop the last old pod before a new one passed its checks, whatever the drain.
+const MIN_READY: u64 = 10;
 
 #[derive(Clone, Copy)]
 enum Protection {
@@ -53,7 +55,9 @@ fn main() {
     );
     let (lag, has_api) = (seconds(25), false);
     table(
-        "The balancer is 25 s late, and has no API",
+        &format!(
+            "The balancer is 25 s late, and has no API. For its checks, both have minReadySeconds: {MIN_READY}"
+        ),
         &Balancer { lag, has_api },
         &[Sleep, Readygate],
     );
@@ -77,7 +81,11 @@ fn table(heading: &str, balancer: &Balancer, protections: &[Protection]) {
         rollout.show(title);
     }
     let (_, protected) = rollouts.last().unwrap();
-    assert_eq!(protected.tally.lost, [], "readygate lost requests");
+    assert_eq!(
+        protected.tally.lost.first(),
+        None,
+        "readygate lost requests"
+    );
 }
 
 fn roll(protection: Protection, balancer: &Balancer) -> Rollout {
@@ -106,7 +114,11 @@ fn roll(protection: Protection, balancer: &Balancer) -> Rollout {
             ns.wait_for_injection(&web);
         }
     }
-    ns.apply(&web.deployment());
+    let mut deployment = web.deployment();
+    if !balancer.has_api {
+        deployment["spec"]["minReadySeconds"] = json!(MIN_READY);
+    }
+    ns.apply(&deployment);
 
     let wait_until_up = || {
         let pods = ns.wait_for_ready("app=web", REPLICAS);
