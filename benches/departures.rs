@@ -10,6 +10,7 @@ use futures::future::{join, join_all};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
+use tokio::runtime::Builder;
 use tokio::time::{sleep, timeout};
 
 use crate::client::{self, RUNTIME};
@@ -161,11 +162,15 @@ pub fn waiting_hooks(stage: &mut Stage) -> anyhow::Result<Vec<Figure>> {
     leaving.wait_for("InPool")?;
     let (mut crowd, neighbour) = (leaving.list(NAMESPACE), leaving.list(NEIGHBOUR));
     crowd.retain(|pod| pod.condition(DEREGISTERED).is_some());
-    let asks = |(pod, number)| keep_asking(leaving.hook_port, pod, number);
-    let (crowd, neighbour) = RUNTIME.block_on(join(
-        join_all(crowd.iter().zip(2..).map(asks)),
-        asks((&neighbour[0], 1)),
-    ));
+    let (port, neighbour) = (leaving.hook_port, &neighbour[0]);
+    let asks = |(pod, number)| keep_asking(port, pod, number);
+    // On a thread of its own, so that it does not wait for the crowd's turn there.
+    let (crowd, neighbour) = std::thread::scope(|scope| {
+        let own = Builder::new_current_thread().enable_all().build().unwrap();
+        let neighbour = scope.spawn(move || own.block_on(keep_asking(port, neighbour, 1)));
+        let crowd = RUNTIME.block_on(join_all(crowd.iter().zip(2..).map(asks)));
+        (crowd, neighbour.join().unwrap())
+    });
     let is_waiting = |words: &Vec<String>| words.iter().any(|word| word == "held");
     ensure!(
         crowd.iter().all(is_waiting),

@@ -73,9 +73,10 @@ pub fn feed(pods: usize) {
     let mut engine = Engine::new("readygate");
     let namespace = decode::<Namespace>(&fixture::namespace(true));
     engine.apply(Change::Namespace(Key::new("", NAMESPACE), namespace));
-    let spec = json!({"mode": "Register", "haproxy": {"addresses": ["127.0.0.1:9999"]}});
-    let balancer = decode::<Balancer>(&fixture::balancer(spec));
-    engine.apply(Change::Balancer(Key::new("", fixture::BALANCER), balancer));
+    engine.apply(Change::Balancer(
+        Key::new("", fixture::BALANCER),
+        Some(balancer()),
+    ));
     for number in 0..pods.div_ceil(PODS_ON_A_NODE) {
         let key = Key::new("", fixture::node_name(number));
         engine.apply(Change::Node(key, decode::<Node>(&fixture::node(number))));
@@ -126,6 +127,11 @@ fn decode<W: Wire>(object: &Value) -> Option<Arc<W::Slim>> {
     Some(Arc::new(W::decode(&object.to_string()).unwrap()))
 }
 
+fn balancer() -> Arc<Balancer> {
+    let spec = json!({"mode": "Register", "haproxy": {"addresses": ["127.0.0.1:9999"]}});
+    decode::<Balancer>(&fixture::balancer(spec)).unwrap()
+}
+
 fn change(pod: Pod) -> Change {
     Change::Pod(pod.key.clone(), Some(Arc::new(pod)))
 }
@@ -174,6 +180,15 @@ fn settle(engine: &mut Engine, polls: &mut Polls, clock: &mut Timestamp) -> usiz
                 Write::Record { record, .. } => {
                     records += 1;
                     Outcome::RecordSaved(record, Some(1))
+                }
+                // The watch would bring it back. Without that the engine would write it again and again.
+                Write::BalancerStatus(key, status) => {
+                    let balancer = Balancer {
+                        status,
+                        ..Balancer::clone(&balancer())
+                    };
+                    engine.apply(Change::Balancer(key, Some(Arc::new(balancer))));
+                    Outcome::Written(1)
                 }
                 _ => Outcome::Written(1),
             };

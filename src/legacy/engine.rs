@@ -11,7 +11,7 @@ use super::early::Edit;
 use super::events::{Event, Recorder};
 use super::index::Change;
 use super::pod::Pod;
-use super::record::StoredRecord;
+use super::record::{Record, StoredRecord};
 use super::service::Service;
 use crate::app::api::balancer::BalancerStatus;
 use crate::app::api::group::ReadinessGroup;
@@ -29,7 +29,7 @@ use crate::app::model::group::Startup;
 use crate::app::model::key::{Key, Name};
 use crate::app::model::pool::balancer::Balancer;
 use crate::app::model::pool::listing::Listing;
-use crate::app::model::pool::record::{PoolId, Record};
+use crate::app::model::pool::record::PoolId;
 use crate::app::model::pool::verdict::Reading;
 use crate::app::model::settings::catalog::Catalog;
 
@@ -266,7 +266,7 @@ impl Write {
                 version,
             } => Self::Record {
                 id,
-                record: contents.record.clone(),
+                record: super::record::Record(contents.record.to_maps()),
                 version,
             },
             Slices(service, edits) => Self::Slices(service.convert(), edits.convert()),
@@ -302,7 +302,7 @@ impl Writer {
                 version,
             } => {
                 saved = record.clone();
-                let contents = Arc::new(record.into());
+                let contents = Arc::new(record.contents());
                 Record {
                     id,
                     contents,

@@ -133,8 +133,8 @@ pub mod model {
     }
 
     pub mod record {
-        pub use crate::app::model::pool::record::{Entry, OVERLAP, PoolId, Record, Stage};
-        pub use crate::legacy::record::{Claim, Present, StoredRecord};
+        pub use crate::app::model::pool::record::{Entry, OVERLAP, PoolId, Stage};
+        pub use crate::legacy::record::{Claim, Present, Record, StoredRecord};
     }
 
     pub mod service {

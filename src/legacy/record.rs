@@ -1,6 +1,6 @@
 //! A pool's record, without its registrations.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 
 use jiff::Timestamp;
@@ -12,11 +12,15 @@ use crate::app::cluster::api::{Api, Error};
 use crate::app::cluster::records;
 use crate::app::model::key::Key;
 use crate::app::model::pod::Pod as OwnPod;
-use crate::app::model::pool::contents::{Found, Integrity};
-use crate::app::model::pool::record::{self as own, PoolId, Record};
+use crate::app::model::pool::contents::{Contents, Found, Integrity};
+use crate::app::model::pool::record::{self as own, Entry, PoolId};
 use crate::app::wire::json::Object;
 use crate::app::wire::record::LABEL;
 use crate::app::wire::{Resource, Wire};
+
+/// The addresses, by the Service that they were registered for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record(pub BTreeMap<Key, BTreeMap<SocketAddr, Entry>>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredRecord {
@@ -31,7 +35,7 @@ impl StoredRecord {
     pub(super) fn of(found: &Found) -> Option<Self> {
         Some(Self {
             id: (found.id.clone()).filter(|_| found.integrity != Integrity::LaterFormat)?,
-            record: found.contents.record.clone(),
+            record: Record(found.contents.record.to_maps()),
             version: found.version,
         })
     }
@@ -42,7 +46,7 @@ impl Convert<Found> for StoredRecord {
         Found {
             id: Some(self.id.clone()),
             version: self.version,
-            contents: self.record.clone().into(),
+            contents: self.record.contents(),
             integrity: Integrity::Whole,
             unreadable: None,
         }
@@ -87,7 +91,7 @@ pub async fn save(
     record: &Record,
     version: Option<u64>,
 ) -> Result<Option<u64>, Error> {
-    records::store(api, home, id, &record.clone().into(), version).await
+    records::store(api, home, id, &record.contents(), version).await
 }
 
 /// What one Service asks of the pool. A Service with no claim gives up all its addresses.
@@ -132,6 +136,41 @@ impl<P: Present> own::Present for Converted<'_, P> {
 }
 
 impl Record {
+    fn own(&self) -> own::Record {
+        self.0.clone().into()
+    }
+
+    pub(super) fn contents(&self) -> Contents {
+        self.own().into()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, SocketAddr, &Entry)> {
+        self.0.iter().flat_map(|(service, entries)| {
+            (entries.iter()).map(move |(address, entry)| (service, *address, entry))
+        })
+    }
+
+    pub fn staying(&self) -> BTreeSet<SocketAddr> {
+        self.own().staying()
+    }
+
+    pub fn overlap_ends(&self) -> Option<Timestamp> {
+        self.own().overlap_ends()
+    }
+
+    pub fn absorb(&mut self, other: &Record) {
+        let mut own = self.own();
+        own.absorb(&other.own());
+        self.0 = own.to_maps();
+    }
+
+    pub fn take_staying(&mut self, service: &Key) -> Record {
+        let mut own = self.own();
+        let taken = own.take_staying(service);
+        self.0 = own.to_maps();
+        Record(taken.to_maps())
+    }
+
     pub fn advance(
         &self,
         claims: &BTreeMap<Key, Claim<'_>>,
@@ -157,6 +196,7 @@ impl Record {
             present.pod(&key).map(|pod| (key, pod.convert()))
         });
         let claims = claims.keys().cloned().zip(converted).collect();
-        self.next(&claims, &Converted(present, pods.collect()), now)
+        let present = Converted(present, pods.collect());
+        Record(self.own().next(&claims, &present, now).to_maps())
     }
 }

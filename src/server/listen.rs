@@ -7,7 +7,8 @@ use std::str::FromStr;
 use anyhow::Context;
 use socket2::{Domain, Socket, Type};
 
-const BACKLOG: i32 = 1024;
+/// Linux's own default limit. Thousands of hooks may ask at once, and one that finds no room gives up after a second.
+const BACKLOG: i32 = 4096;
 
 /// `IP:PORT`, or `:PORT` or `PORT` for all addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -91,7 +91,7 @@ impl ConfigMap<'_> {
 
     fn record(&self) -> Result<Record, String> {
         self.by_service::<BTreeMap<SocketAddr, Entry>>("targets")
-            .map(Record)
+            .map(Record::from)
     }
 
     fn found(&self) -> Found {
@@ -159,11 +159,8 @@ pub(crate) fn encode(
     contents: &Contents,
     version: Option<u64>,
 ) -> serde_json::Result<Value> {
-    let targets = contents
-        .record
-        .0
-        .iter()
-        .map(|(service, entries)| (service.to_string(), entries));
+    let targets = contents.record.to_maps().into_iter();
+    let targets = targets.map(|(service, entries)| (service.to_string(), entries));
     let registrations = contents.registrations.iter().map(|(service, ports)| {
         (
             service.to_string(),

@@ -41,7 +41,7 @@ pub fn list(
         // With any other Balancer, readygate has stopped touching the pool already.
         let balancer = catalog.balancer(&id.balancer);
         if balancer.is_some_and(|balancer| balancer.registers()) {
-            let services = found.contents.record.0.keys().map(Key::to_string);
+            let services = found.contents.record.services().map(Key::to_string);
             pools.entry(id.clone()).or_default().extend(services);
         }
     }

@@ -99,7 +99,7 @@ pub enum Integrity {
 
 impl Contents {
     pub fn is_empty(&self) -> bool {
-        self.record.0.is_empty() && self.registrations.is_empty()
+        self.record.is_empty() && self.registrations.is_empty()
     }
 }
 
@@ -107,8 +107,10 @@ impl Contents {
 impl From<Record> for Contents {
     fn from(record: Record) -> Self {
         let mut registrations = Vec::new();
-        for (service, entries) in &record.0 {
-            let has_targets = entries.values().any(|entry| entry.stage == Stage::Target);
+        for (service, entries) in record.by_service() {
+            let has_targets = entries
+                .iter()
+                .any(|(_, entry)| entry.stage == Stage::Target);
             let telling = entries.iter().filter(|(_, entry)| match entry.stage {
                 Stage::Target => true,
                 Stage::KeptSince(_) => !has_targets,

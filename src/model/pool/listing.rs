@@ -1,7 +1,9 @@
 //! What one instance of a balancer says about one pool, in terms common to every kind.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+
+use indexmap::IndexMap;
 
 /// A target's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +53,7 @@ impl Remnant {
 /// The targets of a pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing {
-    targets: HashMap<SocketAddr, Health>,
+    targets: IndexMap<SocketAddr, Health>,
     remnants: BTreeMap<SocketAddr, Remnant>,
 }
 
@@ -73,6 +75,12 @@ impl Listing {
         self.targets
             .iter()
             .map(|(address, health)| (*address, health))
+    }
+
+    /// Without room for more targets. The leader keeps the latest listing of every pool.
+    pub(crate) fn shrunk(mut self) -> Self {
+        self.targets.shrink_to_fit();
+        self
     }
 
     /// When an address has two, the greater stands.

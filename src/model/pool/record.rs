@@ -46,8 +46,24 @@ impl fmt::Display for PoolId {
 }
 
 /// The addresses, by the Service that they were registered for.
+pub type Maps = BTreeMap<Key, BTreeMap<SocketAddr, Entry>>;
+
+/// [`Maps`] as sorted lists, which take a third of the room. The leader has an entry for every registered pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record(pub BTreeMap<Key, BTreeMap<SocketAddr, Entry>>);
+pub struct Record(Box<[(Key, Entries)]>);
+
+type Entries = Box<[(SocketAddr, Entry)]>;
+
+impl From<Maps> for Record {
+    fn from(maps: Maps) -> Self {
+        let lists = maps.into_iter();
+        Self(
+            lists
+                .map(|(service, entries)| (service, entries.into_iter().collect()))
+                .collect(),
+        )
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Entry {
@@ -96,12 +112,51 @@ pub trait Present {
 }
 
 impl Record {
+    pub fn to_maps(&self) -> Maps {
+        let lists = self.by_service();
+        lists
+            .map(|(service, entries)| (service.clone(), entries.iter().cloned().collect()))
+            .collect()
+    }
+
+    pub fn edit<T>(&mut self, change: impl FnOnce(&mut Maps) -> T) -> T {
+        let mut maps = self.to_maps();
+        let result = change(&mut maps);
+        *self = maps.into();
+        result
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn by_service(&self) -> impl Iterator<Item = (&Key, &[(SocketAddr, Entry)])> {
+        self.0
+            .iter()
+            .map(|(service, entries)| (service, &**entries))
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &Key> {
+        self.0.iter().map(|list| &list.0)
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = (&Key, SocketAddr, &Entry)> {
-        self.0.iter().flat_map(|(service, entries)| {
-            entries
-                .iter()
-                .map(move |(address, entry)| (service, *address, entry))
+        self.by_service().flat_map(|(service, entries)| {
+            (entries.iter()).map(move |(address, entry)| (service, *address, entry))
         })
+    }
+
+    pub fn of(&self, service: &Key) -> Option<&[(SocketAddr, Entry)]> {
+        let position = self.0.binary_search_by(|list| list.0.cmp(service)).ok()?;
+        Some(&self.0[position].1)
+    }
+
+    pub fn get(&self, service: &Key, address: SocketAddr) -> Option<&Entry> {
+        let entries = self.of(service)?;
+        let position = entries
+            .binary_search_by_key(&address, |entry| entry.0)
+            .ok()?;
+        Some(&entries[position].1)
     }
 
     /// The addresses that some Service still wants in the pool.
@@ -125,27 +180,22 @@ impl Record {
 
     /// Takes over whatever `other` has and this lacks.
     pub fn absorb(&mut self, other: &Record) {
-        for (service, address, entry) in other.entries() {
-            self.0
-                .entry(service.clone())
-                .or_default()
-                .entry(address)
-                .or_insert_with(|| entry.clone());
-        }
+        self.edit(|maps| {
+            for (service, address, entry) in other.entries() {
+                let entries = maps.entry(service.clone()).or_default();
+                entries.entry(address).or_insert_with(|| entry.clone());
+            }
+        });
     }
 
     /// Takes out the addresses that a Service still wants in the pool.
     pub fn take_staying(&mut self, service: &Key) -> Record {
-        let entries = self.0.get_mut(service).into_iter();
-        let staying: BTreeMap<_, _> = entries
-            .flat_map(|entries| entries.extract_if(.., |_, entry| entry.stage != Stage::Leaving))
-            .collect();
-        Record(
-            (!staying.is_empty())
-                .then(|| (service.clone(), staying))
-                .into_iter()
-                .collect(),
-        )
+        let staying = self.edit(|maps| {
+            let entries = maps.get_mut(service).into_iter();
+            let is_staying = |_: &SocketAddr, entry: &mut Entry| entry.stage != Stage::Leaving;
+            BTreeMap::from_iter(entries.flat_map(|entries| entries.extract_if(.., is_staying)))
+        });
+        Maps::from_iter((!staying.is_empty()).then(|| (service.clone(), staying))).into()
     }
 
     /// The record as it should be now.
@@ -165,21 +215,20 @@ impl Record {
             }
         }
         target::spare_the_last(&mut targets, |target| present.is_stranded(target.2));
-        let mut next = Record::default();
+        let mut next = Maps::new();
         for (service, address, pod) in targets {
             let entry = Entry {
                 pod: pod.key.name.clone(),
                 labels: pod.labels.fingerprint(),
                 stage: Stage::Target,
             };
-            next.0
-                .entry(service.clone())
+            next.entry(service.clone())
                 .or_default()
                 .insert(address, entry);
         }
 
-        for (service, before) in &self.0 {
-            let entries = next.0.entry(service.clone()).or_default();
+        for (service, before) in self.by_service() {
+            let entries = next.entry(service.clone()).or_default();
             let dropped: Vec<_> = before
                 .iter()
                 .filter(|(address, _)| !entries.contains_key(address))
@@ -187,7 +236,7 @@ impl Record {
             let replaced = !dropped.is_empty()
                 && !entries.is_empty()
                 && entries.keys().all(|address| present.is_healthy(*address));
-            for (&address, entry) in dropped {
+            for &(address, ref entry) in dropped {
                 let pod = present
                     .pod(&service.sibling(entry.pod.clone()))
                     .filter(|pod| pod.ips.contains(&address.ip()));
@@ -221,13 +270,15 @@ impl Record {
         }
 
         // An address that another Service holds is that Service's to remove.
-        let staying = next.staying();
-        next.0.retain(|_, entries| {
+        let all = next.values().flatten();
+        let staying = all.filter(|(_, entry)| entry.stage != Stage::Leaving);
+        let staying = BTreeSet::from_iter(staying.map(|(address, _)| *address));
+        next.retain(|_, entries| {
             entries.retain(|address, entry| {
                 entry.stage != Stage::Leaving || !staying.contains(address)
             });
             !entries.is_empty()
         });
-        next
+        next.into()
     }
 }

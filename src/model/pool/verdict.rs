@@ -83,7 +83,7 @@ impl Reading {
         });
         Self {
             asked,
-            result,
+            result: result.map(Listing::shrunk),
             silent_since,
             is_departed: false,
         }

@@ -33,7 +33,7 @@ pub(crate) struct Wait {
 struct Ask {
     poll: PollId,
     /// The pool may list the pod at any of these.
-    addresses: Vec<SocketAddr>,
+    addresses: Box<[SocketAddr]>,
 }
 
 /// What the pools say of one pod.
@@ -185,9 +185,9 @@ impl Wait {
 /// The plan's routes that lead somewhere on the pod.
 fn routed<'a>(plan: &'a Plan, pod: &'a Pod) -> impl Iterator<Item = (Ask, &'a Route)> {
     plan.routes().filter_map(|(id, route)| {
-        let (poll, addresses) = (
+        let (poll, addresses): (_, Box<[_]>) = (
             PollId::Pool(id),
-            plan.addresses(pod, route.port.target_on(pod)),
+            Box::from(plan.addresses(pod, route.port.target_on(pod))),
         );
         (!addresses.is_empty()).then_some((Ask { poll, addresses }, route))
     })
@@ -208,7 +208,7 @@ fn asks(plan: &Plan, pod: &Pod, passed: usize) -> Box<[Ask]> {
             address,
             path: path.clone(),
         },
-        addresses: vec![address],
+        addresses: [address].into(),
     };
     addresses
         .skip(passed)

@@ -184,12 +184,14 @@ fn a_pod_that_comes_back_before_its_removal_was_stored_is_registered_again() {
 fn removals_are_kept_for_a_silent_instance_but_not_without_bound() {
     let left = |count: u16| {
         let (_, mut stored) = registered(pod(1));
-        let entries = stored.contents.record.0.get_mut(&key("web")).unwrap();
+        let mut maps = stored.contents.record.to_maps();
+        let entries = maps.get_mut(&key("web")).unwrap();
         let leaving = Entry {
             stage: Stage::Leaving,
             ..entries[&address(1)].clone()
         };
         entries.extend((1..=count).map(|port| (([10, 9, 9, 9], port).into(), leaving.clone())));
+        stored.contents.record = maps.into();
         let mut rig = Rig::new(&balancer(), &[pod(1)]);
         rig.load(vec![stored]);
         let mut report = rig.answer(&[]);

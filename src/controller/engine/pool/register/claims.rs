@@ -108,10 +108,7 @@ fn may_stay(
     record: &Record,
     view: &View<'_>,
 ) -> bool {
-    let entry = record
-        .0
-        .get(service)
-        .and_then(|entries| entries.get(&address));
+    let entry = record.get(service, address);
     entry.is_some_and(|entry| entry.stage != Stage::Leaving && entry.pod == pod.key.name)
         && view.finding(address) != Some(Finding::Unhealthy)
 }

@@ -26,14 +26,14 @@ pub(super) struct Lost(Record);
 impl Lost {
     /// `None` if `next` keeps every target of `record`.
     pub fn between(record: &Record, next: &Record) -> Option<Self> {
-        let (staying, mut lost) = (next.staying(), record.clone());
-        lost.0.retain(|_, entries| {
+        let (staying, mut lost) = (next.staying(), record.to_maps());
+        lost.retain(|_, entries| {
             entries.retain(|address, entry| {
                 entry.stage != Stage::Leaving && !staying.contains(address)
             });
             !entries.is_empty()
         });
-        (!lost.0.is_empty()).then_some(Self(lost))
+        (!lost.is_empty()).then(|| Self(lost.into()))
     }
 
     pub fn read(&self, index: &Index) -> Read {

@@ -188,8 +188,7 @@ impl Register {
         let contents = tracked.pool.contents();
         let recorded = contents
             .record
-            .0
-            .keys()
+            .services()
             .chain(contents.registrations.services());
         let services: BTreeMap<Key, bool> = (recorded.chain(&tracked.services))
             .map(|key| (key.clone(), contents.registrations.get(key).is_some()))

@@ -343,7 +343,7 @@ impl Pool {
             }
             _ => true,
         };
-        let size: usize = self.record().0.values().map(BTreeMap::len).sum();
+        let size = self.record().entries().count();
         let gap = Duration::from_millis(size as u64 * if is_urgent { 1 } else { 20 });
         let write = Write::Record {
             id: id.clone(),

@@ -324,7 +324,7 @@ impl Register {
         let tracked = self.track(id);
         let contents = tracked.pool.contents();
         let has_part = |key: &Key| {
-            contents.record.0.contains_key(key)
+            contents.record.of(key).is_some()
                 || contents.registrations.get(key).is_some()
                 || parts
                     .get(key)
