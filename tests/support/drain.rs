@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::process::run;
 use super::wait::PATIENCE;
-use super::{Namespace, Pod, Workload, install, unique_address, wait_for};
+use super::{Namespace, Pod, Workload, install, unique_address, wait_for, wait_until};
 
 pub const DEREGISTERED: &str = "readygate.io/deregistered";
 /// Well short of the 15 s that a hook waits when it is in doubt, however busy the machine.
@@ -114,7 +114,13 @@ impl Namespace<'_> {
         let service = self.get("services", service).unwrap();
         let ip = service["spec"]["clusterIP"].as_str().unwrap();
         let address = SocketAddr::new(ip.parse().unwrap(), 80);
-        wait_for("kube-proxy", || {
+        // A connection before the rule would leave an entry with no translation in conntrack. A later one
+        // that got the same source port would follow that, and fail.
+        wait_until("kube-proxy", || {
+            let rules = run(Command::new("iptables").args(["-w", "-t", "nat", "-S"]), "");
+            rules.ok().stdout.contains(&format!("-d {ip}/32 "))
+        });
+        wait_for("a pod behind it", || {
             TcpStream::connect_timeout(&address, Duration::from_secs(1)).ok()
         });
         address
