@@ -238,6 +238,8 @@ impl Departures {
                 if stand_in::is_needed(pod, drain, siblings, cx) {
                     found.stand_ins.extend(StandIn::all(service, pod));
                     found.need = Some(Need::StandIn(key.clone()));
+                } else if stand_in::is_in_reserve(pod, drain, siblings, cx) {
+                    found.need.get_or_insert(Need::Reserve(key.clone()));
                 } else if !siblings.one_serves() && cx.waits_until(until) {
                     found.need.get_or_insert(Need::Last(key.clone()));
                 } else if !siblings.one_serves() && successor != Successor::None {

@@ -28,6 +28,8 @@ pub(super) enum Need {
     Last(Key),
     /// The balancer may not use another Node yet.
     StandIn(Key),
+    /// Its Node may soon have no Ready pod, and would then send to it again.
+    Reserve(Key),
 }
 
 #[derive(Debug)]
@@ -53,7 +55,9 @@ impl Release {
 
     fn needed_by(&self) -> Option<&Key> {
         match &self.role {
-            Role::Needed(Need::Last(service) | Need::StandIn(service)) => Some(service),
+            Role::Needed(Need::Last(service) | Need::StandIn(service) | Need::Reserve(service)) => {
+                Some(service)
+            }
             Role::Ordinary | Role::Relieved(_) => None,
         }
     }
@@ -102,6 +106,9 @@ impl Release {
             )),
             Role::Needed(Need::StandIn(Key { name, .. })) => Some(format!(
                 "a stand-in keeps its Node healthy for Service {name}, until another Node has had a Ready pod for readygate.io/node-settle"
+            )),
+            Role::Needed(Need::Reserve(Key { name, .. })) => Some(format!(
+                "a pod of Service {name} is starting, and this one gets traffic again if its Node's last Ready pod goes then"
             )),
             Role::Relieved(since) if cx.waits_until(after(*since, relief)) => Some(
                 "it was its Service's last serving pod, and the traffic is moving to the new one"

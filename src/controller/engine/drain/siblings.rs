@@ -22,6 +22,8 @@ pub(super) struct Siblings {
     /// Of the pods that serve: since when, and where.
     serving_since: Counts<Timestamp>,
     serving_on: Counts<Name>,
+    /// How many pods are on their way, and do not serve yet.
+    starting: usize,
     targets: Counts<IpAddr>,
     leaving: Links<IpAddr, Name>,
     /// The Service's `node-settle`, if its pods get stand-ins.
@@ -117,6 +119,8 @@ impl Siblings {
         if let Some((since, node)) = &member.serves {
             self.serving_since.change(since, step);
             self.serving_on.change(node, step);
+        } else if member.successor == Successor::Coming {
+            self.starting = self.starting.saturating_add_signed(step);
         }
         match (member.ip, member.successor) {
             (Some(ip), _) if member.is_target => self.targets.change(&ip, step),
@@ -130,7 +134,7 @@ impl Siblings {
     fn summary(&self) -> impl PartialEq + use<> {
         let unsettled = self.settles_at().filter(|time| *time > self.looked);
         let nodes = unsettled.map(|time| (time, self.serving_on.0.len()));
-        (self.one_serves(), self.successor(), nodes)
+        (self.one_serves(), self.successor(), nodes, self.may_roll())
     }
 
     /// Whether a pod that is not leaving is Ready.
@@ -151,6 +155,11 @@ impl Siblings {
     /// Whether the Service has stand-ins, and the Node's check would fail without one.
     pub fn node_lacks_a_pod(&self, node: &str) -> bool {
         self.node_settle.is_some() && !self.serving_on.0.contains_key(node)
+    }
+
+    /// Whether the Service has stand-ins, and a new pod may soon let a rollout delete another.
+    pub fn may_roll(&self) -> bool {
+        self.node_settle.is_some() && self.starting > 0
     }
 
     /// When a balancer can be taken to use the Node that has had a Ready pod for longest.

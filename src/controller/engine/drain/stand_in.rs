@@ -29,6 +29,20 @@ pub(super) fn is_needed(
         && cx.waits_until(until.min(drain.stands_in_until()))
 }
 
+/// When a Node's last Ready pod is deleted, kube-proxy sends to all its terminating pods again. One
+/// that had just stopped would still be listed for a second, and refuse its share.
+pub(super) fn is_in_reserve(
+    pod: &Pod,
+    drain: &Drain,
+    siblings: &Siblings,
+    cx: &mut Context<'_>,
+) -> bool {
+    siblings.may_roll()
+        && drain.gate.is_some()
+        && (pod.node.as_deref()).is_some_and(|node| !siblings.node_lacks_a_pod(node))
+        && cx.waits_until(drain.stands_in_until())
+}
+
 /// The next write that brings a pod's stand-ins in line with the `wanted` ones. Removals go first.
 pub(super) fn write(pod: &Key, wanted: Vec<StandIn>, index: &Index) -> Option<Write> {
     let is_wanted = |name| wanted.iter().any(|it| it.name == name);

@@ -103,3 +103,20 @@ fn it_goes_with_its_pods_serving_whichever_leader_made_it() {
         assert!(world.stand_ins().is_empty());
     }
 }
+
+#[test]
+fn a_pod_beside_a_ready_one_is_held_while_the_rollout_may_take_that_one_too() {
+    let mut world = local(1, &[]);
+    world.start_pod(3, 3, "web");
+    world.run(5);
+    delete_gated(&mut world, 1, "ReplicaSet");
+    world.start_pod(2, 2, "web");
+    world.set_ready(2, false);
+    world.run(3);
+    world.run_with(30, is_held);
+    assert!(world.stand_ins().is_empty());
+    world.set_ready(2, true);
+    world.run_with(DRAIN - 1, is_held);
+    world.run(2);
+    assert_eq!(said(&world, 1).0, "Deregistered");
+}
